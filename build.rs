@@ -1,0 +1,51 @@
+//! Generates the gRPC code, compiles the libtorch shim, and tells the binary where libtorch is.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+const SHIM: &str = "src/model/shim.cpp";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    generate_grpc()?;
+    link_libtorch()
+}
+
+fn generate_grpc() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors = protox::compile(["spanwatch/v1/verifier.proto"], ["proto"])?;
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+
+    // Messages gain fields over time, which must not break the programs that build them.
+    let mut builder = tonic_prost_build::configure().type_attribute(".", "#[non_exhaustive]");
+    for message in ["Report", "Span", "Token"] {
+        builder = builder.type_attribute(message, "#[derive(serde::Serialize)]");
+    }
+    builder
+        .field_attribute("Report.coverage", r#"#[serde(serialize_with = "super::coverage_name")]"#)
+        .compile_fds(descriptors)?;
+    Ok(())
+}
+
+fn link_libtorch() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={SHIM}");
+    let libraries = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB")?);
+    cc::Build::new()
+        .cpp(true)
+        .std("c++17")
+        .debug(false)
+        // Without it, ATen's parallel_for runs on one thread.
+        .flag("-fopenmp")
+        .flag("-isystem")
+        .flag(libraries.with_file_name("include"))
+        .file(SHIM)
+        .try_compile("spanwatch_shim")?;
+
+    // First the copy that `make install` puts beside the binary, then the one built against.
+    println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN/../lib/spanwatch/torch/lib");
+    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", libraries.display());
+    Ok(())
+}

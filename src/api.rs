@@ -1,0 +1,12 @@
+//! The ways in: a Rust API, gRPC and HTTP. Each is a thin adapter onto a session.
+
+mod grpc;
+mod http;
+mod reports;
+mod server;
+mod status;
+mod verifier;
+
+pub use reports::Reports;
+pub use server::serve;
+pub use verifier::Verifier;

@@ -1,0 +1,151 @@
+//! `spanwatch check`.
+
+mod client;
+mod input;
+mod json;
+mod jsonl;
+mod live;
+mod marked;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Args};
+use futures::channel::mpsc;
+use futures::stream::BoxStream;
+use futures::{SinkExt, StreamExt, TryStreamExt, stream};
+
+use super::EngineFlags;
+use crate::proto::{Report, Start, VerifyRequest};
+use client::Client;
+use marked::Marked;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("one").multiple(true).conflicts_with("jsonl").args([
+    "prompt", "prompt_file", "context", "context_file", "answer", "answer_file", "text",
+])))]
+pub struct Check {
+    /// What the LLM was asked
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    prompt_file: Option<PathBuf>,
+    /// A passage that the LLM was given; repeat for more
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    context: Vec<String>,
+    /// The same, from a file; these follow those of --context
+    #[arg(long, value_name = "FILE")]
+    context_file: Vec<PathBuf>,
+    /// The answer to check [default: standard input, checked as it arrives]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    answer: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "answer")]
+    answer_file: Option<PathBuf>,
+    /// Check JSON lines of prompt, context and answer, and print one report a line; - is stdin
+    #[arg(long, value_name = "FILE")]
+    jsonl: Option<PathBuf>,
+
+    /// Flag text that scores above this, from 0 to 1 [default: the model's own]
+    #[arg(long, value_name = "SCORE", allow_negative_numbers = true)]
+    threshold: Option<f32>,
+    /// Add each token's probability to JSON reports
+    #[arg(long)]
+    token_scores: bool,
+    /// Print the last report as JSON [default, unless the output is a terminal]
+    #[arg(long)]
+    json: bool,
+    /// Print the answer with its spans marked [default on a terminal]
+    #[arg(long, conflicts_with = "json")]
+    text: bool,
+
+    /// Ask the server at HOST:PORT, and load nothing here; --model then names one of its models
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["config", "base_model", "device"])]
+    server: Option<String>,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+impl Check {
+    pub async fn run(self) -> Result<()> {
+        // Files are opened before the model loads, so that a wrong path fails at once.
+        let start = self.start()?;
+        if let Some(path) = &self.jsonl {
+            let lines = input::lines(path)?;
+            return jsonl::run(&self.client().await?, lines, &start).await;
+        }
+        let chunks = match (&self.answer, &self.answer_file) {
+            (Some(answer), _) => stream::iter([Ok(answer.clone())]).boxed(),
+            (None, Some(path)) => stream::iter([Ok(input::text(path)?)]).boxed(),
+            (None, None) if io::stdin().is_terminal() => {
+                bail!("give an answer with --answer or --answer-file, or pipe one in")
+            }
+            (None, None) => input::piped_chunks(),
+        };
+        let client = self.client().await?;
+        if self.text || (!self.json && io::stdout().is_terminal()) {
+            let mut marked = Marked::new();
+            let start = Start { settled_only: !marked.is_live(), ..start };
+            let report = verify(&client, start, chunks, Some(&mut marked)).await?;
+            Ok(marked.summarize(&report)?)
+        } else {
+            let start = Start { settled_only: true, ..start };
+            json::print(&verify(&client, start, chunks, None).await?)
+        }
+    }
+
+    fn start(&self) -> Result<Start> {
+        let prompt = self.prompt_file.as_deref().map(input::text).transpose()?;
+        let files = self.context_file.iter().map(|path| input::text(path));
+        Ok(Start {
+            prompt: prompt.or_else(|| self.prompt.clone()).unwrap_or_default(),
+            context: self.context.iter().cloned().map(Ok).chain(files).collect::<Result<_>>()?,
+            model: self.server.as_ref().and(self.engine.files.model.clone()).unwrap_or_default(),
+            threshold: self.threshold,
+            token_scores: self.token_scores,
+            ..Start::default()
+        })
+    }
+
+    async fn client(&self) -> Result<Client> {
+        let EngineFlags { files, device } = &self.engine;
+        match &self.server {
+            Some(address) => Client::connect(address).await,
+            None => Client::load(files.settings(&[("device", device.as_deref())])?).await,
+        }
+    }
+}
+
+/// Streams the answer through `client`, showing it on the way, and returns the last report.
+async fn verify(
+    client: &Client,
+    start: Start,
+    mut chunks: BoxStream<'static, Result<String>>,
+    mut marked: Option<&mut Marked>,
+) -> Result<Report> {
+    let (mut sender, requests) = mpsc::channel(1);
+    sender.feed(VerifyRequest::start(start)).await?;
+    let mut reports = client.verify(requests).await.map_err(client::explain)?;
+    loop {
+        tokio::select! {
+            chunk = chunks.try_next(), if !sender.is_closed() => match chunk? {
+                Some(chunk) => {
+                    marked.as_mut().map_or(Ok(()), |marked| marked.push(&chunk))?;
+                    // If the call has ended, its status says why.
+                    let _ = sender.feed(VerifyRequest::chunk(chunk)).await;
+                }
+                None => sender.close_channel(),
+            },
+            report = reports.try_next() => {
+                let report = report.map_err(client::explain)?;
+                let report = report.context("the call ended without its last report")?;
+                marked.as_mut().map_or(Ok(()), |marked| marked.update(&report))?;
+                if report.done {
+                    return Ok(report);
+                }
+            }
+        }
+    }
+}

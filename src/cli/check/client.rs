@@ -1,0 +1,64 @@
+//! One face for a model in this process, and for a server.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use tonic::Status;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::proto::verifier_client::VerifierClient;
+use crate::proto::{CheckRequest, Report, VerifyRequest};
+use crate::{Settings, Verifier};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum Client {
+    Local(Verifier),
+    Remote(VerifierClient<Channel>),
+}
+
+impl Client {
+    pub async fn load(settings: Settings) -> Result<Self> {
+        Verifier::load(settings).await.map(Self::Local)
+    }
+
+    pub async fn connect(address: &str) -> Result<Self> {
+        let url = format!("http://{}", address.trim_start_matches("http://"));
+        let endpoint = Endpoint::from_shared(url).context("--server must be HOST:PORT")?;
+        let channel =
+            endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
+                anyhow!("cannot reach a server at {address}: {}", anyhow!(error).root_cause())
+            })?;
+        // The last report on a long answer can pass gRPC's usual 4 MiB.
+        Ok(Self::Remote(VerifierClient::new(channel).max_decoding_message_size(usize::MAX)))
+    }
+
+    pub async fn verify(
+        &self,
+        requests: impl Stream<Item = VerifyRequest> + Send + 'static,
+    ) -> Result<BoxStream<'static, Result<Report, Status>>, Status> {
+        match self {
+            Self::Local(verifier) => Ok(verifier.verify(requests).boxed()),
+            Self::Remote(client) => {
+                let responses = client.clone().verify(requests).await?.into_inner();
+                Ok(responses.map_ok(|response| response.report.unwrap_or_default()).boxed())
+            }
+        }
+    }
+
+    pub async fn check(&self, request: CheckRequest) -> Result<Report, Status> {
+        match self {
+            Self::Local(verifier) => verifier.check(request).await,
+            Self::Remote(client) => {
+                Ok(client.clone().check(request).await?.into_inner().report.unwrap_or_default())
+            }
+        }
+    }
+}
+
+/// A status's message names the cause, and the rest of it is noise to a person.
+pub fn explain(status: Status) -> anyhow::Error {
+    anyhow!("{}", status.message())
+}

@@ -1,0 +1,314 @@
+//! Who gets cache, and what goes into the next forward pass. Policy only: no tensors, no clock.
+//!
+//! There is no batching timer. Whenever the device is free, streams line up by urgency and take
+//! one segment each, round after round, until the step is full. So load sets the batch size, and a
+//! long prompt costs the others one window a round.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::arena::Arena;
+use super::queue::{Purpose, Queue};
+use super::work::Delivery;
+use super::{Block, Error, Outcome, Work};
+use crate::model::{Batch, CacheShape, Region};
+use crate::telemetry;
+
+/// Closed sentences go before a prompt until the prompt has waited this many steps longer.
+const PROMPT_HANDICAP: u64 = 2;
+/// An open sentence that found no room in this many steps is skipped, so that its chunk is answered.
+const OPEN_PATIENCE: u64 = 4;
+
+pub type StreamId = u64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub cache_bytes: usize,
+    pub step_tokens: usize,
+    pub max_backlog_steps: usize,
+    pub evict_after: Duration,
+}
+
+/// One forward pass, and whom its results are for.
+pub struct Step {
+    pub batch: Batch,
+    /// Each stream in the batch once.
+    pub streams: Vec<StreamId>,
+    /// In the order of the batch's scored segments.
+    blocks: Vec<(StreamId, Block)>,
+}
+
+struct Stream {
+    queue: Queue,
+    shape: CacheShape,
+    /// `None` while it is evicted.
+    region: Option<Region>,
+    deliveries: UnboundedSender<Delivery>,
+    /// The first step that its waiting work could have joined.
+    waiting_since: u64,
+    /// When it last sent or got anything; `None` while it is in a running step.
+    active_at: Option<Instant>,
+}
+
+impl Stream {
+    fn bytes(&self) -> usize {
+        self.queue.slots() * self.shape.slot_bytes()
+    }
+
+    fn held_bytes(&self) -> Option<Range<usize>> {
+        self.region.map(|region| region.first_byte..region.first_byte + self.bytes())
+    }
+
+    fn needs_region(&self) -> bool {
+        self.region.is_none() && self.queue.has_blocks()
+    }
+
+    fn next(&self, step: u64) -> Option<(Purpose, usize)> {
+        self.region.and(self.queue.peek(step))
+    }
+
+    /// Its place in line, lowest first, if it has work for `step`.
+    fn rank(&self, step: u64) -> Option<(bool, u64)> {
+        let (purpose, _) = self.next(step)?;
+        let handicap = if self.queue.has_closed() { 0 } else { PROMPT_HANDICAP };
+        Some((purpose == Purpose::Provisional, self.waiting_since + handicap))
+    }
+
+    fn deliver(&self, delivery: Delivery) {
+        // A lane that is gone has no use for it.
+        let _ = self.deliveries.send(delivery);
+    }
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    arena: Arena,
+    streams: BTreeMap<StreamId, Stream>,
+    freed: Vec<Range<usize>>,
+    next_id: StreamId,
+    next_step: u64,
+    stopped: bool,
+}
+
+impl Scheduler {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            arena: Arena::new(policy.cache_bytes),
+            streams: BTreeMap::new(),
+            freed: Vec::new(),
+            next_id: 0,
+            next_step: 0,
+            stopped: false,
+        }
+    }
+
+    pub fn admit(
+        &mut self,
+        queue: Queue,
+        shape: CacheShape,
+        deliveries: UnboundedSender<Delivery>,
+        now: Instant,
+    ) -> Result<StreamId, Error> {
+        let waiting_since = self.next_step;
+        let mut stream =
+            Stream { queue, shape, region: None, deliveries, waiting_since, active_at: Some(now) };
+        if self.stopped {
+            return Err(Error::Stopped);
+        }
+        if stream.bytes() > self.arena.size() {
+            return Err(Error::LargerThanCache {
+                needed_mib: stream.bytes().div_ceil(1 << 20),
+                budget_mib: self.arena.size() >> 20,
+            });
+        }
+        if self.backlog_steps() >= self.policy.max_backlog_steps {
+            return Err(Error::Backlog);
+        }
+        // Streams that were already admitted come first.
+        if self.awaits_room() {
+            return Err(Error::CacheFull);
+        }
+        let region = self.reserve(stream.queue.slots(), shape, now).ok_or(Error::CacheFull)?;
+        stream.region = Some(region);
+        self.next_id += 1;
+        self.streams.insert(self.next_id, stream);
+        Ok(self.next_id)
+    }
+
+    pub fn submit(&mut self, id: StreamId, work: Work, now: Instant) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if !stream.needs_region() && stream.next(self.next_step).is_none() {
+            stream.waiting_since = self.next_step;
+        }
+        stream.active_at = stream.active_at.and(Some(now));
+        stream.queue.push(work);
+    }
+
+    /// The stream's region can be given out at once: its next owner writes only in later steps.
+    pub fn remove(&mut self, id: StreamId) {
+        self.evict(id);
+        self.streams.remove(&id);
+    }
+
+    /// Ends every stream, and refuses new ones.
+    pub fn stop(&mut self) {
+        self.stopped = true;
+        while let Some(&id) = self.streams.keys().next() {
+            self.remove(id);
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Whether an evicted stream has work, which time alone may make room for.
+    pub fn awaits_room(&self) -> bool {
+        self.streams.values().any(Stream::needs_region)
+    }
+
+    /// The cache that was freed since the last call. Release it before the next step runs.
+    pub fn take_freed(&mut self) -> Vec<Range<usize>> {
+        mem::take(&mut self.freed)
+    }
+
+    /// The next step, or `None` if nothing can run. The one before must have been completed.
+    pub fn plan(&mut self, now: Instant) -> Option<Step> {
+        self.restore_evicted(now);
+        let step = self.next_step;
+        let mut line: Vec<_> = (self.streams.iter_mut())
+            .filter_map(|(&id, stream)| Some((stream.rank(step)?, id, stream)))
+            .collect();
+        line.sort_by_key(|(rank, ..)| *rank);
+
+        let (mut segments, mut streams, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut room = self.policy.step_tokens;
+        while !line.is_empty() {
+            line.retain_mut(|(_, id, stream)| {
+                // The first segment always goes in, so that none is too large ever to run.
+                let fits = |&(_, size): &(_, usize)| size <= room || segments.is_empty();
+                let Some((purpose, size)) = stream.next(step).filter(fits) else { return false };
+                let taken = stream.region.and_then(|region| stream.queue.pop(step, region));
+                let Some((segment, block)) = taken else { return false };
+                telemetry::count_model_tokens(purpose.name(), size);
+                room = room.saturating_sub(size);
+                segments.push(segment);
+                blocks.extend(block.map(|block| (*id, block)));
+                stream.waiting_since = step + 1;
+                if stream.active_at.take().is_some() {
+                    streams.push(*id);
+                }
+                true
+            });
+        }
+        if segments.is_empty() {
+            return None;
+        }
+        self.skip_stale_sentences();
+        self.next_step += 1;
+        Some(Step { batch: Batch::new(segments), streams, blocks })
+    }
+
+    /// Hands out a step's probabilities, or fails the streams that were in it.
+    pub fn complete(&mut self, step: Step, result: Result<Vec<f32>, Error>, now: Instant) {
+        let mut outcomes: BTreeMap<StreamId, Vec<Outcome>> = BTreeMap::new();
+        let mut scores = result.iter().flatten().copied();
+        for (id, block) in step.blocks {
+            let probabilities = Some(scores.by_ref().take(block.tokens.len()).collect());
+            outcomes.entry(id).or_default().push(Outcome { block, probabilities });
+        }
+        for id in step.streams {
+            let Some(stream) = self.streams.get_mut(&id) else { continue };
+            stream.active_at = Some(now);
+            if let Err(error) = &result {
+                stream.deliver(Err(error.clone()));
+                self.remove(id);
+            } else if let Some(outcomes) = outcomes.remove(&id) {
+                stream.deliver(Ok(outcomes));
+            }
+        }
+    }
+
+    /// How many steps a newcomer could wait behind. No stream counts for more than one, since
+    /// streams take turns.
+    fn backlog_steps(&self) -> usize {
+        let step = self.policy.step_tokens;
+        let resident = self.streams.values().filter(|stream| stream.region.is_some());
+        resident.map(|stream| stream.queue.backlog(step)).sum::<usize>() / step
+    }
+
+    fn skip_stale_sentences(&mut self) {
+        let step = self.next_step;
+        for stream in self.streams.values_mut() {
+            if matches!(stream.next(step), Some((Purpose::Provisional, _)))
+                && step + 1 - stream.waiting_since >= OPEN_PATIENCE
+                && let Some(block) = stream.queue.skip_open()
+            {
+                telemetry::count_skipped_update();
+                stream.deliver(Ok(vec![Outcome { block, probabilities: None }]));
+            }
+        }
+    }
+
+    fn restore_evicted(&mut self, now: Instant) {
+        let mut waiting: Vec<_> = (self.streams.iter())
+            .filter(|(_, stream)| stream.needs_region())
+            .map(|(&id, stream)| (stream.waiting_since, id, stream.queue.slots(), stream.shape))
+            .collect();
+        waiting.sort_by_key(|(since, ..)| *since);
+        for (_, id, slots, shape) in waiting {
+            // Stopping at the first that does not fit keeps small streams from starving it.
+            let Some(region) = self.reserve(slots, shape, now) else { return };
+            self.streams.entry(id).and_modify(|stream| stream.region = Some(region));
+        }
+    }
+
+    /// Finds room for `slots`, evicting silent streams if, and only if, that makes enough.
+    fn reserve(&mut self, slots: usize, shape: CacheShape, now: Instant) -> Option<Region> {
+        let allocate =
+            |arena: &mut Arena| arena.allocate(slots * shape.slot_bytes(), shape.row_bytes());
+        let range = allocate(&mut self.arena).or_else(|| {
+            let silent = self.silent_streams(now);
+            let mut trial = self.arena.clone();
+            let last = silent.iter().position(|(_, held)| {
+                trial.free(held.clone());
+                allocate(&mut trial).is_some()
+            })?;
+            for (id, _) in &silent[..=last] {
+                self.evict(*id);
+                telemetry::count_eviction();
+            }
+            allocate(&mut self.arena)
+        })?;
+        telemetry::set_cache_used(self.arena.used());
+        Some(Region { first_byte: range.start, slots })
+    }
+
+    /// The streams that may be evicted with the cache that they hold, the longest silent first.
+    fn silent_streams(&self, now: Instant) -> Vec<(StreamId, Range<usize>)> {
+        let mut silent: Vec<_> = (self.streams.iter())
+            .filter(|(_, stream)| stream.next(self.next_step).is_none())
+            .filter_map(|(&id, stream)| Some((stream.active_at?, id, stream.held_bytes()?)))
+            .filter(|(since, ..)| now.duration_since(*since) >= self.policy.evict_after)
+            .collect();
+        silent.sort_by_key(|(since, ..)| *since);
+        silent.into_iter().map(|(_, id, held)| (id, held)).collect()
+    }
+
+    fn evict(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let Some(held) = stream.held_bytes() else { return };
+        stream.region = None;
+        stream.queue.forget_cache();
+        self.freed.push(self.arena.free(held));
+        telemetry::set_cache_used(self.arena.used());
+    }
+}
+
+#[cfg(test)]
+mod tests;

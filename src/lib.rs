@@ -1,0 +1,21 @@
+//! Flags the spans of a streaming LLM answer that its prompt does not support.
+//!
+//! Most programs call a `spanwatch serve` process, in Rust through
+//! [`proto::verifier_client::VerifierClient`]. [`Verifier`] does the same work in process.
+
+// Data flows one way: api → session → engine → model, all over text.
+mod api;
+mod cli;
+mod decode;
+mod engine;
+mod model;
+pub mod proto;
+mod session;
+mod settings;
+mod telemetry;
+mod text;
+
+pub use api::{Reports, Verifier};
+#[doc(hidden)]
+pub use cli::main as run_command_line;
+pub use settings::Settings;

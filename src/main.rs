@@ -1,0 +1,5 @@
+//! The `spanwatch` command.
+
+fn main() -> std::process::ExitCode {
+    spanwatch::run_command_line()
+}

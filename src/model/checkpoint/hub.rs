@@ -1,0 +1,101 @@
+//! Files from the Hugging Face Hub, through its usual cache.
+
+use std::path::PathBuf;
+use std::{env, fmt};
+
+use anyhow::{Context, Result};
+use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClientSync, HFError};
+use indicatif::{ProgressBar, ProgressStyle};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repository {
+    owner: String,
+    name: String,
+    revision: String,
+}
+
+impl Repository {
+    /// Reads `owner/name[@revision]`.
+    pub fn parse(source: &str) -> Option<Self> {
+        let is_name = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let (id, revision) = source.split_once('@').unwrap_or((source, "main"));
+        let (owner, name) = id.split_once('/')?;
+        (is_name(owner) && is_name(name) && revision.split('/').all(is_name)).then(|| Self {
+            owner: owner.into(),
+            name: name.into(),
+            revision: revision.into(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn at(self, revision: &str) -> Self {
+        Self { revision: revision.into(), ..self }
+    }
+
+    /// The file's path in the cache, or `None` if the repository has no such file. A cached file
+    /// of a pinned commit needs no network.
+    pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
+        let download = HFClientSync::new()?
+            .model(&self.owner, &self.name)
+            .download_file()
+            .filename(file)
+            .revision(&self.revision)
+            .local_files_only(is_offline())
+            .progress(Progress::new(DownloadBar::new(format!("{}/{file}", self.name))))
+            .send();
+        match download {
+            Err(HFError::EntryNotFound { .. }) => Ok(None),
+            result => result.map(Some).with_context(|| {
+                format!("cannot fetch {file} of {self} from the Hugging Face Hub")
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Repository {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}@{}", self.owner, self.name, self.revision)
+    }
+}
+
+/// hf-hub reads Hugging Face's other variables, but not this one.
+fn is_offline() -> bool {
+    env::var("HF_HUB_OFFLINE")
+        .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+}
+
+struct DownloadBar(ProgressBar);
+
+impl DownloadBar {
+    fn new(file: String) -> Self {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
+        let style = style.expect("the template is valid");
+        Self(ProgressBar::no_length().with_style(style).with_message(file))
+    }
+}
+
+impl ProgressHandler for DownloadBar {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
+        match event {
+            DownloadEvent::Start { total_bytes, .. } => {
+                tracing::info!(file = self.0.message(), bytes = total_bytes, "downloading");
+                self.0.set_length(*total_bytes);
+            }
+            DownloadEvent::Progress { files } => {
+                self.0.set_position(files.iter().map(|file| file.bytes_completed).sum());
+            }
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
+                self.0.set_position(*bytes_completed);
+            }
+            DownloadEvent::Complete => self.0.finish_and_clear(),
+        }
+    }
+}

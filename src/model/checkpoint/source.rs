@@ -1,0 +1,117 @@
+//! Where a model's files come from.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+use super::File;
+use super::hub::Repository;
+
+pub const DEFAULT_MODEL: &str = "multilingual-base";
+
+macro_rules! embed {
+    ($($name:literal),+) => {
+        &[$(($name, include_bytes!(concat!("../../../detectors/multilingual-base/", $name)))),+]
+    };
+}
+
+static DEFAULT_FILES: &[(&str, &[u8])] =
+    embed!("spanwatch.json", "adapter_config.json", "adapter_model.safetensors");
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    BuiltIn,
+    Folder(PathBuf),
+    Hub(Repository),
+}
+
+impl FromStr for Source {
+    type Err = anyhow::Error;
+
+    fn from_str(source: &str) -> Result<Self> {
+        if source == DEFAULT_MODEL {
+            Ok(Self::BuiltIn)
+        } else if Path::new(source).is_dir() {
+            Ok(Self::Folder(source.into()))
+        } else if let Some(repository) = Repository::parse(source) {
+            Ok(Self::Hub(repository))
+        } else {
+            bail!(
+                "{source:?} is not a folder, {DEFAULT_MODEL}, \
+                 or owner/name[@revision] on the Hugging Face Hub"
+            )
+        }
+    }
+}
+
+impl Source {
+    /// What reports call a model from here.
+    pub(super) fn name(&self) -> String {
+        match self {
+            Self::BuiltIn => DEFAULT_MODEL.into(),
+            Self::Folder(path) => {
+                path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+            }
+            Self::Hub(repository) => repository.name().into(),
+        }
+    }
+
+    pub(super) fn pinned(self, revision: Option<&str>) -> Self {
+        match (self, revision) {
+            (Self::Hub(repository), Some(revision)) => Self::Hub(repository.at(revision)),
+            (source, _) => source,
+        }
+    }
+
+    /// `None` if the source has no such file.
+    pub(super) fn find(&self, name: &str) -> Result<Option<File>> {
+        match self {
+            Self::BuiltIn => {
+                let file = DEFAULT_FILES.iter().find(|(file, _)| *file == name);
+                Ok(file.map(|(_, bytes)| File::embedded(name, bytes)))
+            }
+            Self::Folder(folder) => File::find(&folder.join(name)),
+            Self::Hub(repository) => {
+                repository.fetch(name)?.map_or(Ok(None), |path| File::find(&path))
+            }
+        }
+    }
+
+    pub(super) fn open(&self, name: &str) -> Result<File> {
+        self.find(name)?.with_context(|| format!("{self} has no {name}"))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuiltIn => formatter.write_str(DEFAULT_MODEL),
+            Self::Folder(path) => path.display().fmt(formatter),
+            Self::Hub(repository) => repository.fmt(formatter),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_is_built_in_a_folder_or_on_the_hub() {
+        let parse = |source: &str| source.parse::<Source>().unwrap();
+        assert_eq!(parse("multilingual-base"), Source::BuiltIn);
+        assert!(matches!(parse("detectors/multilingual-base"), Source::Folder(_)));
+        assert_eq!(parse("detectors/multilingual-base/").name(), "multilingual-base");
+        assert_eq!(parse("acme/judge").to_string(), "acme/judge@main");
+        assert_eq!(parse("acme/judge@refs/pr/1").to_string(), "acme/judge@refs/pr/1");
+    }
+
+    #[test]
+    fn a_missing_folder_is_not_looked_for_on_the_hub() {
+        for source in ["./missing", "../missing", "/missing", "a/b/c", "missing", "", "a/b@"] {
+            assert!(source.parse::<Source>().is_err(), "{source:?}");
+        }
+    }
+}

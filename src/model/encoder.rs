@@ -1,0 +1,65 @@
+//! The architectures. Each is one forward pass over packed tokens: what a token sees is up to the
+//! [`Attention`] that it is given, and how a weight is held is up to [`Weights`].
+
+mod xlm_roberta;
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use tch::{Device, TchError, Tensor};
+
+use super::Batch;
+use super::checkpoint::{File, Weights};
+use super::nn::Attention;
+use xlm_roberta::XlmRoberta;
+
+/// An encoder with its token classification head.
+pub trait Encoder: Send {
+    fn shape(&self) -> Shape;
+
+    /// `[scored tokens, 2]`: the logits of "supported" and "unsupported".
+    fn logits(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub vocabulary: usize,
+    pub positions: usize,
+    pub layers: usize,
+    pub key_heads: usize,
+    pub head_size: usize,
+}
+
+/// A batch's tokens, on the device. Positions come from the layout and never from the ids, since
+/// a literal `<pad>` in users' text becomes that token.
+pub struct Inputs {
+    pub ids: Tensor,
+    pub positions: Tensor,
+    /// Logits are wanted for this many tokens, which come first.
+    pub scored: i64,
+}
+
+impl Inputs {
+    pub fn new(batch: &Batch, device: Device) -> Result<Self, TchError> {
+        let segments = batch.segments().iter();
+        let ids = segments.clone().flat_map(|segment| &segment.ids).map(|&id| i64::from(id));
+        let positions =
+            segments.flat_map(|segment| (segment.first_position as i64..).take(segment.ids.len()));
+        let both: Vec<i64> = ids.chain(positions).collect();
+        let both = Tensor::f_from_slice(&both)?.f_to_device(device)?.f_view([2, -1])?;
+        let scored = batch.scored_tokens() as i64;
+        Ok(Self { ids: both.f_get(0)?, positions: both.f_get(1)?, scored })
+    }
+}
+
+/// Builds the architecture that a `config.json` names.
+pub fn build(config: &File, weights: &Weights) -> Result<Box<dyn Encoder>> {
+    #[derive(Deserialize)]
+    struct Family {
+        model_type: String,
+    }
+
+    match config.json::<Family>()?.model_type.as_str() {
+        "xlm-roberta" => Ok(Box::new(XlmRoberta::new(&config.json()?, weights)?)),
+        other => bail!("config.json: the model_type {other:?} is not supported, only xlm-roberta"),
+    }
+}

@@ -1,0 +1,88 @@
+// The parts of libtorch that tch does not bind. shim.rs is the safe face of this file.
+
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/native/CPUBlas.h>
+#include <ATen/ops/_flash_attention_forward.h>
+
+#include <algorithm>
+#include <string>
+
+namespace {
+
+thread_local std::string last_error;
+
+// An exception must not unwind into Rust, so a failure is a null and a message.
+template <typename Operation>
+at::Tensor *guarded(Operation operation) noexcept {
+  try {
+    return new at::Tensor(operation());
+  } catch (const c10::Error &error) {
+    last_error = error.what_without_backtrace();
+  } catch (const std::exception &error) {
+    last_error = error.what();
+  } catch (...) {
+    last_error = "unknown C++ exception";
+  }
+  return nullptr;
+}
+
+// oneDNN compiles and keeps a kernel for each number of rows, so that number is bounded.
+constexpr int64_t kTileRows = 48;
+
+// Adds `input` times the panels to `sums`. Each thread reads its panels once, front to back.
+void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tensor &panels) {
+  const int64_t rows = input.size(0), inputs = input.size(1), outputs = sums.size(1);
+  const int64_t count = panels.size(0), width = panels.size(2);
+  TORCH_CHECK(panels.sizes() == at::IntArrayRef({(outputs + width - 1) / width, inputs, width}),
+              "the input does not fit the packed weight");
+  for (const at::Tensor &tensor : {sums, input, panels}) {
+    TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous(), "expected a contiguous CPU tensor");
+  }
+  const float *left = input.const_data_ptr<float>(), *right = panels.const_data_ptr<float>();
+  float *result = sums.mutable_data_ptr<float>();
+
+  at::parallel_for(0, count, 1, [&](int64_t first, int64_t end) {
+    for (int64_t column = first * width; column < end * width; column += width) {
+      for (int64_t row = 0; row < rows; row += kTileRows) {
+        at::native::cpublas::brgemm(std::min(kTileRows, rows - row),
+                                    std::min(width, outputs - column), inputs, /*ld_a=*/inputs,
+                                    /*ld_b=*/width, /*ld_c=*/outputs, /*add_C=*/true,
+                                    left + row * inputs, right + column * inputs,
+                                    result + row * outputs + column);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+const char *spanwatch_last_error() noexcept { return last_error.c_str(); }
+
+at::Tensor *spanwatch_packed_linear(const at::Tensor *input, const at::Tensor *panels,
+                                    const at::Tensor *bias) noexcept {
+  return guarded([&] {
+    TORCH_CHECK(input->dim() == 2 && panels->dim() == 3 && panels->size(2) > 0 && bias->dim() == 1,
+                "expected a matrix, panels and a vector");
+    at::Tensor sums = bias->expand({input->size(0), -1}).clone(at::MemoryFormat::Contiguous);
+    add_product(sums, input->contiguous(), *panels);
+    return sums;
+  });
+}
+
+at::Tensor *spanwatch_flash_attention(const at::Tensor *queries, const at::Tensor *keys,
+                                      const at::Tensor *values, const at::Tensor *query_starts,
+                                      const at::Tensor *key_starts, const at::Tensor *key_counts,
+                                      int64_t max_queries, int64_t max_keys) noexcept {
+  return guarded([&] {
+    return std::get<0>(at::_flash_attention_forward(
+        *queries, *keys, *values, *query_starts, *key_starts, max_queries, max_keys,
+        /*dropout_p=*/0.0, /*is_causal=*/false, /*return_debug_mask=*/false,
+        /*scale=*/std::nullopt, /*window_size_left=*/std::nullopt,
+        /*window_size_right=*/std::nullopt, /*seqused_k=*/*key_counts));
+  });
+}
+
+}  // extern "C"
