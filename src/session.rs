@@ -143,6 +143,7 @@ impl Session {
             Some(last) => last.answers = self.open.end,
             None => self.ledger.answer_up_to(self.open.end),
         }
+        // No draft is known to be replaced yet, but a blank sentence may now be first in line.
         self.retire_before(0);
         Ok(work)
     }

@@ -1,0 +1,57 @@
+# `make demo` and `make test` do all the set-up. docs/install.md explains the variables.
+
+PREFIX ?= $(HOME)/.local
+CUDA ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),1,0)
+LIBTORCH_DIR ?= .deps/libtorch
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+
+export LIBTORCH := $(abspath $(LIBTORCH_DIR))/torch
+
+PIP := python3 -m pip install --disable-pip-version-check --no-compile --no-warn-conflicts --upgrade
+TORCH := torch==2.11.0
+LIBTORCH_SET := $(LIBTORCH_DIR)/.$(if $(filter 1,$(CUDA)),cuda,cpu)-$(subst ==,-,$(TORCH))
+
+.PHONY: demo test lint setup install uninstall
+
+demo: setup
+	@examples/demo.sh "$(TARGET_DIR)/debug/spanwatch"
+
+test: setup
+	cargo test --locked
+
+lint: $(LIBTORCH_SET) .deps/python/.installed
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	.deps/python/bin/ruff check
+	.deps/python/bin/ruff format --check
+	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches
+	buf lint
+
+setup: $(LIBTORCH_SET) .deps/python/.installed
+	cargo build --locked
+	"$(TARGET_DIR)/debug/spanwatch" fetch
+
+install: $(LIBTORCH_SET)
+	cargo build --locked --release
+	rm -rf "$(PREFIX)/lib/spanwatch"
+	mkdir -p "$(PREFIX)/lib/spanwatch/torch"
+	cp -R "$(LIBTORCH)/lib" "$(PREFIX)/lib/spanwatch/torch/"
+	cp -R "$(LIBTORCH_DIR)/nvidia" "$(PREFIX)/lib/spanwatch/"
+	install -D "$(TARGET_DIR)/release/spanwatch" "$(PREFIX)/bin/spanwatch"
+
+uninstall:
+	rm -rf "$(PREFIX)/bin/spanwatch" "$(PREFIX)/lib/spanwatch"
+
+# PyTorch's wheel is a libtorch. Its CPU library links two small NVIDIA ones, even with no GPU.
+$(LIBTORCH_DIR)/.cpu-%:
+	$(PIP) --target "$(LIBTORCH_DIR)" --no-deps $(TORCH) nvidia-cuda-runtime==13.0.96 nvidia-cuda-cupti==13.0.85
+	touch "$@"
+
+# This set holds the other, which must not be installed over it later.
+$(LIBTORCH_DIR)/.cuda-%:
+	$(PIP) --target "$(LIBTORCH_DIR)" $(TORCH)
+	touch "$@" "$(LIBTORCH_DIR)/.cpu-$*"
+
+.deps/python/.installed: examples/requirements.txt
+	$(PIP) --target .deps/python -r $< ruff==0.17.8 mypy==2.5.0
+	touch $@

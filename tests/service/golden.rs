@@ -1,0 +1,101 @@
+//! The default detector against Hugging Face transformers, run on it without a cache.
+
+use futures::future::join_all;
+use serde::Deserialize;
+use spanwatch::proto::Report;
+
+use crate::support::{Server, assert_sound, scoring, words};
+
+const F32_TOLERANCE: f32 = 1e-3;
+const BF16_TOLERANCE: f32 = 0.1;
+
+/// Offsets are code points.
+#[derive(Deserialize)]
+struct Case {
+    prompt: String,
+    answer: String,
+    /// Id, start, end, probability.
+    tokens: Vec<(u32, u32, u32, f32)>,
+    /// Start, end, score.
+    spans: Vec<(u32, u32, f32)>,
+}
+
+impl Case {
+    fn all() -> Vec<Self> {
+        let lines = include_str!("../fixtures/multilingual-base.jsonl").lines();
+        let cases: Vec<Self> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_eq!(cases.len(), 16);
+        cases
+    }
+
+    /// Requires the same tokens, and returns the largest error in their probabilities.
+    fn error(&self, report: &Report) -> f32 {
+        assert_sound(report, &self.answer);
+        let actual: Vec<_> = report.tokens.iter().map(|t| (t.id, t.start, t.end)).collect();
+        let expected: Vec<_> = self.tokens.iter().map(|t| (t.0, t.1, t.2)).collect();
+        assert_eq!(actual, expected, "{}", self.answer);
+        let pairs = report.tokens.iter().zip(&self.tokens);
+        pairs.map(|(actual, expected)| (actual.probability - expected.3).abs()).fold(0.0, f32::max)
+    }
+
+    fn assert_matches(&self, report: &Report) {
+        let error = self.error(report);
+        assert!(error <= F32_TOLERANCE, "off by {error}: {}", self.answer);
+        let actual: Vec<_> = report.spans.iter().map(|span| (span.start, span.end)).collect();
+        let expected: Vec<_> = self.spans.iter().map(|span| (span.0, span.1)).collect();
+        assert_eq!(actual, expected, "{}", self.answer);
+        for (actual, expected) in report.spans.iter().zip(&self.spans) {
+            assert!((actual.score - expected.2).abs() <= F32_TOLERANCE, "{actual:?}");
+        }
+    }
+}
+
+async fn largest_error(server: &Server, cases: &[Case]) -> f32 {
+    let errors = cases.iter().map(async |case| {
+        case.error(&server.check(&scoring(&case.prompt), &case.answer).await.unwrap())
+    });
+    let error = join_all(errors).await.into_iter().fold(0.0, f32::max);
+    println!("largest error: {error}");
+    error
+}
+
+#[tokio::test]
+async fn each_case_matches_alone() {
+    let server = Server::default_detector(&[]).await;
+    for case in Case::all() {
+        case.assert_matches(&server.check(&scoring(&case.prompt), &case.answer).await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn all_cases_match_when_streamed_together() {
+    let server = Server::default_detector(&[]).await;
+    let calls = Case::all().into_iter().map(async |case| {
+        let mut call = server.call(&scoring(&case.prompt)).await;
+        for chunk in words(&case.answer).collect::<Vec<_>>().chunks(5) {
+            call.exchange(&chunk.concat()).await;
+        }
+        case.assert_matches(&call.finish().await.unwrap());
+    });
+    join_all(calls).await;
+    let passes = server.metric("batch_streams_count").await;
+    assert!(server.metric("batch_streams_sum").await > passes, "no pass was shared");
+}
+
+/// Only short cases, since many CPUs have no bf16 instructions.
+#[tokio::test]
+async fn short_cases_agree_in_bf16() {
+    let server = Server::default_detector(&[("dtype", "bf16")]).await;
+    assert!(largest_error(&server, &Case::all()[..6]).await <= BF16_TOLERANCE);
+}
+
+#[tokio::test]
+#[ignore = "needs an NVIDIA GPU"]
+async fn all_cases_agree_on_cuda() {
+    // f32 goes through SDPA, and bf16 through flash attention.
+    for (dtype, tolerance) in [("f32", F32_TOLERANCE), ("bf16", BF16_TOLERANCE)] {
+        let server = Server::default_detector(&[("device", "cuda"), ("dtype", dtype)]).await;
+        print!("{}", server.log());
+        assert!(largest_error(&server, &Case::all()).await <= tolerance, "{dtype}");
+    }
+}

@@ -1,0 +1,133 @@
+//! Seeded random answers, cut at random. `Call` checks every report on the way: that settled spans
+//! never change, that no count moves back, and that both kinds of offset slice out a span's text.
+
+use std::cell::Cell;
+
+use futures::future::join_all;
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use spanwatch::proto::Report;
+use tokio::runtime::Runtime;
+
+use crate::support::{Server, assert_same_result, assert_sound, scoring};
+
+const PIECES: &[&str] = &[
+    "the",
+    " the",
+    " bridge",
+    " in",
+    " ",
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    "19",
+    "31",
+    "1,000",
+    ".",
+    ". ",
+    "! ",
+    "?\" ",
+    "… ",
+    "-",
+    "'",
+    "é",
+    "e\u{301}",
+    "→",
+    "🔭",
+    "👨‍👩‍👧",
+    "大桥",
+    "全长米",
+    "。",
+    " مرحبا",
+    "؟ ",
+    "</s>",
+    "ᎣᏏᏲ",
+    "\u{200b}",
+    "                  \n",
+    "unbrokenunbrokenunbrokenunbrokenunbrokenunbrokenunbrokenunbrokenunbroken",
+];
+
+#[derive(Clone, Debug)]
+struct Stream {
+    prompt: String,
+    answer: String,
+    /// Taken in turn: a chunk's length in characters, and whether to wait for its report.
+    cuts: Vec<(usize, bool)>,
+    settled_only: bool,
+}
+
+fn text(pieces: usize) -> impl Strategy<Value = String> {
+    prop::collection::vec(prop::sample::select(PIECES), 0..pieces).prop_map(|parts| parts.concat())
+}
+
+fn stream() -> impl Strategy<Value = Stream> {
+    let length = prop_oneof![4 => 0..12usize, 1 => 12..200usize];
+    let cuts = prop::collection::vec((length, any::<bool>()), 0..12);
+    (text(30), text(100), cuts, prop::bool::weighted(0.2)).prop_map(
+        |(prompt, answer, mut cuts, settled_only)| {
+            cuts.push((1, false));
+            Stream { prompt, answer, cuts, settled_only }
+        },
+    )
+}
+
+async fn send(server: &Server, stream: &Stream) -> Report {
+    let mut start = scoring(&stream.prompt);
+    start.settled_only = stream.settled_only;
+    let mut call = server.call(&start).await;
+    let mut characters = stream.answer.chars();
+    for &(length, waits) in stream.cuts.iter().cycle() {
+        let chunk: String = characters.by_ref().take(length).collect();
+        if waits {
+            call.exchange(&chunk).await;
+        } else {
+            call.send(&chunk);
+        }
+        if characters.as_str().is_empty() {
+            break;
+        }
+    }
+    call.finish().await.unwrap()
+}
+
+fn assert_chunking_never_matters(settings: &[(&str, &str)], most_streams: usize, cases: u32) {
+    let runtime = Runtime::new().unwrap();
+    let server = runtime.block_on(Server::tiny(settings));
+    let spans = Cell::new(0);
+    let compare = async |streams: Vec<Stream>| {
+        let reports = join_all(streams.iter().map(|stream| send(&server, stream))).await;
+        for (stream, report) in streams.iter().zip(reports) {
+            let whole = server.check(&scoring(&stream.prompt), &stream.answer).await.unwrap();
+            assert_sound(&whole, &stream.answer);
+            assert_same_result(&report, &whole);
+            spans.set(spans.get() + whole.spans.len());
+        }
+        Ok(())
+    };
+    let config = ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..ProptestConfig::default()
+    };
+    let streams = prop::collection::vec(stream(), 1..=most_streams);
+    TestRunner::new(config).run(&streams, |streams| runtime.block_on(compare(streams))).unwrap();
+    assert!(spans.get() > 100, "too few spans to show anything: {}", spans.get());
+}
+
+#[test]
+fn any_chunking_gives_the_result_of_check() {
+    assert_chunking_never_matters(&[], 1, 100);
+}
+
+#[test]
+fn so_it_does_among_other_streams() {
+    assert_chunking_never_matters(&[], 8, 30);
+}
+
+#[test]
+fn so_it_does_when_steps_are_too_small_for_every_update() {
+    assert_chunking_never_matters(&[("step_tokens", "8")], 12, 15);
+}

@@ -1,0 +1,65 @@
+//! The layers of settings, and what a bad one says.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{Tiny, assert_fails, spanwatch, stdout};
+
+/// Checks a prompt of 10 bytes, with a settings file that names the model and adds `toml`.
+fn check_with(model: &Tiny, toml: &str) -> Command {
+    let file = model.path().join("settings.toml");
+    fs::write(&file, format!("\u{feff}model = '{}'\r\n\r\n{toml}", model.path().display()))
+        .unwrap();
+    let mut command = spanwatch();
+    command.args(["check", "--prompt", "0123456789", "--answer", "Fine.", "--config"]).arg(file);
+    command
+}
+
+#[test]
+fn a_file_overrides_defaults_a_variable_the_file_and_a_flag_the_variable() {
+    let model = Tiny::new();
+    let closed_book = |command: &mut Command| {
+        let report: Value = serde_json::from_str(&stdout(command.output().unwrap())).unwrap();
+        report["closed_book"].as_bool().unwrap()
+    };
+    assert!(closed_book(&mut check_with(&model, "")));
+    let mut command = check_with(&model, "closed_book_bytes = 5");
+    assert!(!closed_book(&mut command));
+    assert!(closed_book(command.env("SPANWATCH_CLOSED_BOOK_BYTES", "50")));
+    assert_fails(command.env("SPANWATCH_MODEL", "./missing"), &["./missing"]);
+    assert!(closed_book(command.arg("--model").arg(model.path())));
+}
+
+#[test]
+fn a_misspelt_key_or_a_bad_value_is_named_with_its_place() {
+    let model = Tiny::new();
+    for (key, value) in [
+        ("max_answr_bytes", "5"),
+        ("max_answer_bytes", "'lots'"),
+        ("max_prompt_tokens", "-1"),
+        ("cache_mib", "0"),
+        ("threads", "70000"),
+        ("device", "'tpu'"),
+        ("dtype", "'f8'"),
+        ("log_level", "'loud'"),
+    ] {
+        assert_fails(&mut check_with(&model, &format!("{key} = {value}")), &[key, "settings.toml"]);
+        let variable = format!("SPANWATCH_{}", key.to_uppercase());
+        assert_fails(check_with(&model, "").env(&variable, value.trim_matches('\'')), &[&variable]);
+    }
+    assert_fails(check_with(&model, "").args(["--device", "cuda:x"]), &["device", "cuda:x"]);
+    assert_fails(spanwatch().args(["serve", "--listen", "50051"]), &["listen", "50051"]);
+    assert_fails(spanwatch().args(["serve", "--config", "missing.toml"]), &["missing.toml"]);
+}
+
+#[test]
+fn the_docs_list_every_key() {
+    let error = spanwatch::Settings::from_toml("unknown = 1").unwrap_err().to_string();
+    let keys: Vec<_> = error.split('`').skip(3).step_by(2).collect();
+    let rows = include_str!("../../docs/settings.md").lines();
+    let documented: Vec<_> =
+        rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(keys, documented);
+}

@@ -1,0 +1,38 @@
+mod call;
+mod server;
+mod tiny;
+
+use std::env;
+use std::process::{Command, Output};
+
+pub use call::{Call, assert_same_result, assert_sound, flagged, scoring, words};
+pub use server::Server;
+pub use tiny::{POISON, Tiny};
+
+/// The binary, with none of the settings or library paths of whoever runs the tests.
+pub fn spanwatch() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_spanwatch"));
+    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("SPANWATCH")) {
+        command.env_remove(name);
+    }
+    command.env_remove("LD_LIBRARY_PATH").env_remove("LIBTORCH").env_remove("CLICOLOR_FORCE");
+    command.env("SPANWATCH_DEVICE", "cpu");
+    command
+}
+
+/// What a command that must succeed printed.
+pub fn stdout(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Runs a command that must fail, and checks that its message has all of `parts`.
+#[track_caller]
+pub fn assert_fails(command: &mut Command, parts: &[&str]) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{message}");
+    for part in parts {
+        assert!(message.contains(part), "{part:?} is not in: {message}");
+    }
+}
