@@ -48,6 +48,9 @@ pub async fn run(
             }
         }
     }
+    if total == 0 {
+        eprintln!("warning: there are no lines to check");
+    }
     ensure!(failed == 0, "{failed} of {total} lines could not be checked");
     Ok(())
 }
@@ -70,7 +73,10 @@ fn parse(line: &[u8], options: &Start, ignored: &mut BTreeSet<String>) -> Result
     let fields: Map<String, Value> = match serde_json::from_str(line) {
         Ok(Value::Object(fields)) => fields,
         Ok(_) => bail!("not a JSON object"),
-        Err(error) => bail!("not JSON: {}", error.to_string().replace("line 1 column", "column")),
+        Err(error) => {
+            let cause = error.to_string().replace("line 1 column", "column");
+            bail!("not JSON: {cause}; each line must be one object, and end in LF or CRLF")
+        }
     };
     let mut start = options.clone();
     let (mut answer, mut has_evidence) = (None, false);

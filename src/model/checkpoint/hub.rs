@@ -53,7 +53,7 @@ impl Repository {
         match download {
             Err(HFError::EntryNotFound { .. }) => Ok(None),
             result => result.map(Some).with_context(|| {
-                format!("cannot fetch {file} of {self} from the Hugging Face Hub")
+                format!("{self} is no folder, and fetching its {file} from the Hugging Face Hub failed")
             }),
         }
     }
