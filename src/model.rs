@@ -78,6 +78,8 @@ impl Model {
             cache_shape,
         };
         let kernel = Kernel::fastest(cache_shape, backend);
+        // Merging and packing leave their temporaries scattered among the weights.
+        shim::trim_heap();
         Ok((Self { encoder, cache_shape, backend, kernel }, detector))
     }
 

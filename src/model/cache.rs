@@ -8,7 +8,7 @@
 use std::io;
 use std::ops::Range;
 
-use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+use memmap2::{Advice, MmapMut, MmapOptions, UncheckedAdvice};
 use tch::{Device, Kind, TchError, Tensor};
 
 use super::Backend;
@@ -74,6 +74,8 @@ impl Cache {
             return Ok(Self { bytes, mapping: None });
         }
         let mut mapping = MmapOptions::new().len(size).no_reserve_swap().map_anon()?;
+        // Attention strides across many pages. This is only a hint, so it may fail.
+        let _ = mapping.advise(Advice::HugePage);
         // SAFETY: the mapping holds `size` bytes and outlives the tensor. Views of the tensor live
         // only within a forward pass, which borrows the cache.
         let bytes = unsafe {

@@ -4,8 +4,12 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/native/CPUBlas.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/from_blob.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 #include <string>
 
 namespace {
@@ -29,8 +33,9 @@ at::Tensor *guarded(Operation operation) noexcept {
 
 // oneDNN compiles and keeps a kernel for each number of rows, so that number is bounded.
 constexpr int64_t kTileRows = 48;
+constexpr size_t kHugePageBytes = 2 << 20;
 
-// Adds `input` times the panels to `sums`. Each thread reads its panels once, front to back.
+// Adds `input` times the panels to `sums`. Each panel is read from memory once.
 void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tensor &panels) {
   const int64_t rows = input.size(0), inputs = input.size(1), outputs = sums.size(1);
   const int64_t count = panels.size(0), width = panels.size(2);
@@ -42,8 +47,10 @@ void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tens
   const float *left = input.const_data_ptr<float>(), *right = panels.const_data_ptr<float>();
   float *result = sums.mutable_data_ptr<float>();
 
-  at::parallel_for(0, count, 1, [&](int64_t first, int64_t end) {
-    for (int64_t column = first * width; column < end * width; column += width) {
+  // Threads take panels as they come free, so one that is interrupted does not hold up the rest.
+  std::atomic<int64_t> next_column = 0;
+  at::parallel_for(0, count, 1, [&](int64_t, int64_t) {
+    for (int64_t column; (column = next_column.fetch_add(width)) < outputs;) {
       for (int64_t row = 0; row < rows; row += kTileRows) {
         at::native::cpublas::brgemm(std::min(kTileRows, rows - row),
                                     std::min(width, outputs - column), inputs, /*ld_a=*/inputs,
@@ -60,6 +67,16 @@ void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tens
 extern "C" {
 
 const char *spanwatch_last_error() noexcept { return last_error.c_str(); }
+
+at::Tensor *spanwatch_copy_to_huge_pages(const at::Tensor *source) noexcept {
+  return guarded([&] {
+    void *memory = nullptr;
+    TORCH_CHECK(posix_memalign(&memory, kHugePageBytes, source->nbytes()) == 0, "out of memory");
+    // Only a hint: where it fails, ordinary pages do.
+    madvise(memory, source->nbytes(), MADV_HUGEPAGE);
+    return at::from_blob(memory, source->sizes(), std::free, source->dtype()).copy_(*source);
+  });
+}
 
 at::Tensor *spanwatch_packed_linear(const at::Tensor *input, const at::Tensor *panels,
                                     const at::Tensor *bias) noexcept {

@@ -2,14 +2,16 @@
 
 #![allow(unsafe_code, reason = "this is the boundary to C++")]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::mem;
 
 use tch::{TchError, Tensor};
 use torch_sys::C_tensor;
 
 unsafe extern "C" {
+    safe fn malloc_trim(padding: usize) -> c_int;
     fn spanwatch_last_error() -> *const c_char;
+    fn spanwatch_copy_to_huge_pages(source: *const C_tensor) -> *mut C_tensor;
     fn spanwatch_packed_linear(
         input: *const C_tensor,
         panels: *const C_tensor,
@@ -35,6 +37,19 @@ pub fn load_cuda() -> Result<(), libloading::Error> {
     // libtorch now points into it, so it must never be unloaded.
     mem::forget(library);
     Ok(())
+}
+
+/// Returns freed heap memory to the system, which glibc otherwise keeps when it lies between
+/// allocations that live on.
+pub fn trim_heap() {
+    malloc_trim(0);
+}
+
+/// A contiguous copy on the CPU, in huge pages where the system grants them. They are faster to
+/// sweep through.
+pub fn copy_to_huge_pages(source: &Tensor) -> Result<Tensor, TchError> {
+    // SAFETY: the pointer is to a live tensor, and the result comes straight from the shim.
+    unsafe { adopt(spanwatch_copy_to_huge_pages(source.as_ptr())) }
 }
 
 /// A linear layer in f32 on the CPU, by oneDNN's small-matrix kernel. `panels` is the weight as

@@ -53,7 +53,9 @@ impl Repository {
         match download {
             Err(HFError::EntryNotFound { .. }) => Ok(None),
             result => result.map(Some).with_context(|| {
-                format!("{self} is no folder, and fetching its {file} from the Hugging Face Hub failed")
+                format!(
+                    "{self} is no folder, and fetching its {file} from the Hugging Face Hub failed"
+                )
             }),
         }
     }

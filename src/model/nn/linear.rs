@@ -28,8 +28,8 @@ impl Linear {
         }
         let padding = (-weight.size2()?.0).rem_euclid(PANEL_WIDTH);
         let padded = weight.f_constant_pad_nd([0, 0, 0, padding])?;
-        let panels = padded.f_unflatten(0, [-1, PANEL_WIDTH])?.f_transpose(1, 2)?.f_contiguous()?;
-        Ok(Self { weight: Weight::Packed(panels), bias })
+        let panels = padded.f_unflatten(0, [-1, PANEL_WIDTH])?.f_transpose(1, 2)?;
+        Ok(Self { weight: Weight::Packed(shim::copy_to_huge_pages(&panels)?), bias })
     }
 
     pub fn forward(&self, input: &Tensor) -> Result<Tensor, TchError> {
