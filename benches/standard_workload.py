@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -28,11 +29,15 @@ SOLO_STREAMS, CONCURRENT_STREAMS = 8, 8
 TOWNS = ["Tartu", "Porto", "Graz", "Leiden", "Turku", "Lyon", "Brno", "Cork"]
 SENTENCES = [
     "The library of {town} opened in {year} and now lends about {count} books every week.",
-    "After the flood of {year}, the council of {town} rebuilt the old harbour wall in granite, "
-    "and added a footpath that {count} people use each day.",
+    (
+        "After the flood of {year}, the council of {town} rebuilt the old harbour wall in granite, "
+        "and added a footpath that {count} people use each day."
+    ),
     "A direct train has linked {town} to the coast since {year}.",
-    "According to a survey taken in {year}, roughly {count} households in {town} heat their homes "
-    "with wood, although that number has been falling for some time.",
+    (
+        "According to a survey taken in {year}, roughly {count} households in {town} heat their "
+        "homes with wood, although that number has been falling for some time."
+    ),
     "Visitors to {town} can climb the {count} steps of the water tower for a view of the valley.",
 ]
 
@@ -47,7 +52,7 @@ def chunks(tokenizer: Tokenizer, rng: random.Random, tokens: int) -> list[str]:
     )
     ends = [end for _, end in tokenizer.encode(text, add_special_tokens=False).offsets]
     cuts = [0, *ends[CHUNK_TOKENS - 1 : tokens : CHUNK_TOKENS]]
-    return [text[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    return [text[start:end] for start, end in pairwise(cuts)]
 
 
 def stream(address: str, tokenizer: Tokenizer, seed: int) -> list[float]:
