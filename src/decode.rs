@@ -1,7 +1,10 @@
 //! Text files as editors save them.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
+use anyhow::Context;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Drops a byte order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass unchanged,
@@ -12,4 +15,9 @@ pub fn utf8(bytes: impl Read) -> impl Read {
 
 pub fn read_to_string(bytes: impl Read) -> io::Result<String> {
     io::read_to_string(utf8(bytes))
+}
+
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    let text = File::open(path).and_then(read_to_string);
+    text.with_context(|| format!("cannot read {}", path.display()))
 }

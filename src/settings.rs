@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::Path;
 use std::str::FromStr;
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use config::builder::DefaultState;
@@ -80,16 +80,14 @@ impl Settings {
     pub(crate) fn load(file: Option<&Path>, flags: &[(&str, Option<&str>)]) -> Result<Self> {
         let mut layers = Config::builder();
         if let Some(path) = file {
-            let toml = fs::File::open(path)
-                .and_then(decode::read_to_string)
-                .with_context(|| format!("cannot read {}", path.display()))?;
+            let toml = decode::read_file(path)?;
             layers = layers.add_source(File::from_str(&toml, FileFormat::Toml));
             Self::build(&layers).with_context(|| format!("bad setting in {}", path.display()))?;
         }
         for (name, value) in env::vars_os() {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            let variable = [(name.to_string(), value.into_owned())].into_iter().collect();
+            let name = name.to_string_lossy();
             if name.starts_with(PREFIX) {
+                let variable = [(name.to_string(), value.to_string_lossy().into_owned())].into();
                 let source = Environment::with_prefix(PREFIX).ignore_empty(true);
                 layers = layers.add_source(source.source(Some(variable)));
                 Self::build(&layers).with_context(|| format!("bad setting in {name}"))?;

@@ -17,8 +17,7 @@ use crate::decode;
 const READ_AHEAD: usize = 256;
 
 pub fn text(path: &Path) -> Result<String> {
-    let text = File::open(path).and_then(decode::read_to_string);
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    let text = decode::read_file(path)?;
     Ok(unix_line_ends(text.chars().map(Ok)).collect::<io::Result<_>>()?)
 }
 
