@@ -24,7 +24,7 @@ lint: $(LIBTORCH_SET) .deps/python/.installed
 	cargo clippy --locked --all-targets -- -D warnings
 	.deps/python/bin/ruff check
 	.deps/python/bin/ruff format --check
-	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches
+	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches tests/fixtures
 	buf lint
 
 setup: $(LIBTORCH_SET) .deps/python/.installed
