@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use prost::Message;
 
+const SERVICES: [&str; 2] = ["verifier", "admin"];
 const SHIM: &str = "src/model/shim.cpp";
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -15,18 +16,24 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn generate_grpc() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["spanwatch/v1/verifier.proto"], ["proto"])?;
+    // Each listener's reflection shows only its own service.
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let compile = |services: &[&str]| {
+        protox::compile(services.iter().map(|name| format!("spanwatch/v1/{name}.proto")), ["proto"])
+    };
+    for service in SERVICES {
+        fs::write(out_dir.join(format!("{service}.bin")), compile(&[service])?.encode_to_vec())?;
+    }
 
     // Messages gain fields over time, which must not break the programs that build them.
     let mut builder = tonic_prost_build::configure().type_attribute(".", "#[non_exhaustive]");
-    for message in ["Report", "Span", "Token"] {
-        builder = builder.type_attribute(message, "#[derive(serde::Serialize)]");
+    for message in ["Report", "Span", "Token", "Model"] {
+        builder = builder
+            .type_attribute(format!(".spanwatch.v1.{message}"), "#[derive(serde::Serialize)]");
     }
     builder
         .field_attribute("Report.coverage", r#"#[serde(serialize_with = "super::coverage_name")]"#)
-        .compile_fds(descriptors)?;
+        .compile_fds(compile(&SERVICES)?)?;
     Ok(())
 }
 

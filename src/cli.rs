@@ -1,17 +1,21 @@
 //! The command line.
 
+mod admin;
 mod check;
+mod connect;
+mod json;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
+use crate::settings::{Flag, Layers};
 use crate::{Settings, api};
 
 /// Flags the spans of a streaming LLM answer that its prompt does not support.
@@ -22,8 +26,10 @@ enum Command {
     Serve(Serve),
     /// Check one answer, or a file of them
     Check(Box<check::Check>),
-    /// Download a model's files, so that it can start offline
+    /// Download the models' files, so that they can start offline
     Fetch(ModelFlags),
+    /// Change the models of a running server
+    Admin(Box<admin::Admin>),
 }
 
 #[derive(Args)]
@@ -36,6 +42,9 @@ struct Serve {
     /// Address for /metrics, /healthz and /readyz [default: 127.0.0.1:9090]
     #[arg(long, value_name = "ADDR")]
     http_listen: Option<String>,
+    /// Address for the admin service, or off [default: 127.0.0.1:50052]
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<String>,
 }
 
 #[derive(Args)]
@@ -45,6 +54,16 @@ struct EngineFlags {
     /// auto, cpu, cuda or cuda:N [default: auto]
     #[arg(long)]
     device: Option<String>,
+    /// A folder of prompt templates, for a pair model
+    #[arg(long, value_name = "FOLDER")]
+    templates: Option<String>,
+}
+
+impl EngineFlags {
+    fn layers(&self, more: &[Flag]) -> Result<Layers> {
+        let own = [("device", self.device.clone()), ("templates", self.templates.clone())];
+        self.files.layers(&[&own, more].concat())
+    }
 }
 
 #[derive(Args)]
@@ -52,7 +71,8 @@ struct ModelFlags {
     /// TOML file of settings; SPANWATCH_* variables and flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A folder, or owner/name[@revision] on the Hugging Face Hub [default: multilingual-base]
+    /// A folder, owner/name[@revision] on the Hugging Face Hub, or a name from the settings' models
+    /// [default: multilingual-base]
     #[arg(long, value_name = "SOURCE")]
     model: Option<String>,
     /// Where an adapter's base model is, if not where the adapter says
@@ -61,9 +81,9 @@ struct ModelFlags {
 }
 
 impl ModelFlags {
-    fn settings(&self, more: &[(&str, Option<&str>)]) -> Result<Settings> {
-        let own = [("model", self.model.as_deref()), ("base_model", self.base_model.as_deref())];
-        Settings::load(self.config.as_deref(), &[&own, more].concat())
+    fn layers(&self, more: &[Flag]) -> Result<Layers> {
+        let own = [("model", self.model.clone()), ("base_model", self.base_model.clone())];
+        Layers::read(self.config.as_deref(), [&own, more].concat())
     }
 }
 
@@ -74,7 +94,7 @@ pub fn main() -> ExitCode {
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", format!("{error:#}").chars().map(printable).collect::<String>());
             ExitCode::FAILURE
         }
     }
@@ -83,25 +103,35 @@ pub fn main() -> ExitCode {
 #[tokio::main]
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve(Serve { engine, listen, http_listen }) => {
-            let settings = engine.files.settings(&[
-                ("device", engine.device.as_deref()),
-                ("listen", listen.as_deref()),
-                ("http_listen", http_listen.as_deref()),
+        Command::Serve(Serve { engine, listen, http_listen, admin_listen }) => {
+            let layers = engine.layers(&[
+                ("listen", listen),
+                ("http_listen", http_listen),
+                ("admin_listen", admin_listen),
             ])?;
+            let settings = layers.settings()?;
             start_logging(settings.log_level)?;
-            api::serve(settings).await
+            api::serve(settings, layers).await
         }
         Command::Check(check) => {
             start_logging(LevelFilter::WARN)?;
             check.run().await
         }
         Command::Fetch(flags) => {
-            let settings = flags.settings(&[])?;
+            let settings = flags.layers(&[])?.settings()?;
             start_logging(settings.log_level)?;
-            tokio::task::spawn_blocking(move || settings.checkpoint().map(drop)).await?
+            tokio::task::spawn_blocking(move || fetch(&settings)).await?
         }
+        Command::Admin(admin) => admin.run().await,
     }
+}
+
+fn fetch(settings: &Settings) -> Result<()> {
+    for (name, spec) in settings.lineup()?.models {
+        let fetched = spec.checkpoint(&settings.allowed_sources);
+        fetched.with_context(|| format!("cannot open the model {name}"))?;
+    }
+    Ok(())
 }
 
 /// Other crates are held to warnings, and the `log` crate is not bridged: at their finest levels,
@@ -119,4 +149,15 @@ fn start_logging(level: LevelFilter) -> Result<()> {
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Keeps text from steering the terminal, or from reordering the marks around it.
+fn printable(character: char) -> char {
+    match character {
+        '\n' => '\n',
+        '\t' | '\r' => ' ',
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
+        control if control.is_control() => char::REPLACEMENT_CHARACTER,
+        other => other,
+    }
 }

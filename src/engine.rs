@@ -1,8 +1,13 @@
-//! Shares one device among many streams: their cache, their turns, and the thread that runs them.
+//! Shares one device among many streams: their models, their cache, their turns, and the thread
+//! that runs them.
 
 mod arena;
+mod context;
+mod disposal;
 mod queue;
+pub mod registry;
 mod scheduler;
+mod served;
 mod work;
 mod worker;
 
@@ -14,10 +19,11 @@ use anyhow::Context;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::mpsc;
 
+pub use served::Served;
 pub use work::{Block, Error, Outcome, Work};
 
 use crate::Settings;
-use crate::model::Detector;
+use crate::model::Backend;
 use queue::Queue;
 use scheduler::{Scheduler, StreamId};
 use work::Delivery;
@@ -25,51 +31,58 @@ use worker::Worker;
 
 pub struct Engine {
     shared: Arc<Shared>,
-    detector: Arc<Detector>,
     thread: Option<JoinHandle<()>>,
 }
 
 /// The lock is held to plan a step or to hand out its results, never while the model runs.
 struct Shared {
-    scheduler: Mutex<Scheduler>,
+    backend: Backend,
+    scheduler: Mutex<Scheduler<Arc<Served>>>,
     changed: Condvar,
 }
 
 impl Engine {
-    /// Starts the model's thread, and blocks until the model is loaded and warm.
+    /// Starts the device's thread, and blocks until it has reserved the cache.
     pub fn start(settings: &Settings) -> anyhow::Result<Self> {
         let settings = settings.clone();
-        let (sender, loaded) = std_mpsc::channel();
+        let (sender, started) = std_mpsc::channel();
         let thread = thread::Builder::new().name("spanwatch-model".into()).spawn(move || {
             // `start` waits for this message, so sending cannot fail.
-            match Worker::load(&settings) {
-                Ok((worker, detector)) => {
-                    let _ = sender.send(Ok((worker.shared(), detector)));
+            match Worker::new(&settings) {
+                Ok(worker) => {
+                    let _ = sender.send(Ok(worker.shared()));
                     worker.run();
                 }
                 Err(error) => drop(sender.send(Err(error))),
             }
         })?;
-        let (shared, detector) = loaded.recv().context("the model's thread panicked")??;
-        Ok(Self { shared, detector: Arc::new(detector), thread: Some(thread) })
+        let shared = started.recv().context("the model's thread panicked")??;
+        Ok(Self { shared, thread: Some(thread) })
     }
 
-    pub fn detector(&self) -> &Arc<Detector> {
-        &self.detector
+    pub fn backend(&self) -> Backend {
+        self.shared.backend
     }
 
     pub fn is_running(&self) -> bool {
         !self.shared.scheduler.lock().is_stopped()
     }
 
-    /// Reserves cache for a stream with this prompt, and starts to encode the prompt.
-    pub fn open(&self, prompt: &[u32]) -> Result<Lane, Error> {
+    /// Admits a stream. For an incremental model, it reserves cache and starts to encode `prompt`.
+    pub fn open(&self, model: &Arc<Served>, prompt: &[u32]) -> Result<Lane, Error> {
         let (sender, deliveries) = mpsc::unbounded_channel();
-        let queue = Queue::new(&self.detector.layout, prompt);
-        let shape = self.detector.cache_shape;
-        let id = self.shared.scheduler.lock().admit(queue, shape, sender, Instant::now())?;
+        let (queue, shape) =
+            (Queue::new(&model.detector().layout, prompt), model.detector().cache_shape);
+        let id = self.shared.scheduler.lock().admit(
+            Arc::clone(model),
+            queue,
+            shape,
+            sender,
+            Instant::now(),
+        )?;
         self.shared.changed.notify_one();
-        Ok(Lane { id, shared: Arc::clone(&self.shared), deliveries })
+        model.stream_opened();
+        Ok(Lane { id, model: Arc::clone(model), shared: Arc::clone(&self.shared), deliveries })
     }
 }
 
@@ -87,6 +100,7 @@ impl Drop for Engine {
 /// One stream's place in the engine. Dropping it frees the stream's cache and queued work.
 pub struct Lane {
     id: StreamId,
+    model: Arc<Served>,
     shared: Arc<Shared>,
     /// Holds at most one outcome for each block submitted, so the submitter bounds it.
     deliveries: mpsc::UnboundedReceiver<Delivery>,
@@ -110,6 +124,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
+        self.model.stream_ended();
         self.shared.scheduler.lock().remove(self.id);
         self.shared.changed.notify_one();
     }

@@ -1,45 +1,44 @@
 //! Checkpoints, and the forward pass over libtorch. The only module that names `tch` or is unsafe.
 //!
-//! A [`Batch`] is packed tokens plus segments, each a run of queries with one range of keys in the
-//! [`Cache`]. Nothing here knows what the segments mean: prompt windows, answer blocks and whole
+//! A [`Batch`] is packed tokens plus segments, each a run of queries with one range of keys. The
+//! forward pass does not know what the segments mean: prompt windows, answer blocks and whole
 //! prompt-answer pairs differ only in their key ranges.
 
 mod backend;
 mod batch;
 mod cache;
 mod checkpoint;
+mod detector;
 mod encoder;
+mod memory;
 mod nn;
 mod shim;
+mod spec;
+mod templates;
 
-use anyhow::{Context, Result, ensure};
+use std::sync::Once;
+
+use anyhow::{Result, ensure};
 use tch::{Kind, TchError};
 
 pub use backend::{Backend, DeviceChoice, Precision};
-pub use batch::{Batch, Segment};
+pub use batch::{Batch, Segment, Slots};
 pub use cache::{Cache, CacheShape, Region};
-pub use checkpoint::{Checkpoint, DEFAULT_MODEL, Source};
+pub use checkpoint::{AllowedSources, Checkpoint, DEFAULT_MODEL, NotAllowed, Source};
+pub use detector::Detector;
+pub use memory::NoMemory;
+pub use shim::trim_heap;
+pub use spec::{ModelSpec, check_name};
 
-use crate::text::{Layout, Tokenizer};
 use encoder::{Encoder, Inputs};
-use nn::{CachedAttention, Kernel};
-
-/// The side of a model that holds no tensors, which any thread may share.
-pub struct Detector {
-    pub name: String,
-    pub digest: String,
-    pub threshold: f32,
-    pub layout: Layout,
-    pub tokenizer: Tokenizer,
-    pub cache_shape: CacheShape,
-}
+use nn::{BatchAttention, Kernel};
 
 /// A forward pass failed. Only the first line of libtorch's message is kept; a C++ trace follows.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.to_string().lines().next().unwrap_or_default())]
 pub struct ForwardError(TchError);
 
-/// The weights on their device. One thread owns them, since tensors are not `Sync`.
+/// The weights on their device. One thread at a time uses them, since tensors are not `Sync`.
 pub struct Model {
     encoder: Box<dyn Encoder>,
     cache_shape: CacheShape,
@@ -48,19 +47,27 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(checkpoint: &Checkpoint, backend: Backend) -> Result<(Self, Detector)> {
+    /// The quick checks come first, so that most mistakes are reported at once.
+    pub fn load(
+        spec: &ModelSpec,
+        allowed: &AllowedSources,
+        backend: Backend,
+    ) -> Result<(Self, Detector)> {
         let _no_grad = tch::no_grad_guard();
+        let templates = detector::read_templates(spec, allowed)?;
+        let checkpoint = spec.checkpoint(allowed)?;
         let weights = checkpoint.weights(backend)?;
-        let encoder = encoder::build(checkpoint.config(), &weights)?;
-        weights.ensure_adapter_is_used()?;
+        memory::ensure_free(checkpoint.host_bytes(&weights))?;
+        let digest = checkpoint.digest(spec.digest.as_deref())?;
 
-        let shape = encoder.shape();
-        let (manifest, tokenizer) = (checkpoint.manifest(), checkpoint.tokenizer()?);
-        let layout = manifest.layout;
-        layout
-            .validate(shape.vocabulary, shape.positions)
-            .map_err(anyhow::Error::msg)
-            .context("spanwatch.json")?;
+        let encoder = encoder::build(checkpoint.family(), checkpoint.config(), &weights)?;
+        weights.ensure_adapter_is_used()?;
+        // An incremental manifest vouches for its checkpoint, spare tensors and all.
+        if checkpoint.manifest().incremental.is_none() {
+            weights.ensure_base_is_used()?;
+        }
+        let (shape, tokenizer) = (encoder.shape(), checkpoint.tokenizer()?);
+        checkpoint.ensure_unchanged()?;
         // On CUDA, an id past the table would ruin the device for every stream.
         ensure!(
             (tokenizer.highest_id() as usize) < shape.vocabulary,
@@ -70,21 +77,22 @@ impl Model {
 
         let cache_shape = CacheShape::new(&shape, backend.kind);
         let detector = Detector {
-            name: checkpoint.name().to_owned(),
-            digest: checkpoint.digest()?,
-            threshold: manifest.threshold,
-            layout,
+            name: spec.name.clone(),
+            digest,
+            source: checkpoint.source().clone(),
+            threshold: checkpoint.manifest().threshold,
+            layout: detector::layout(&checkpoint, spec, &shape, &tokenizer)?,
             tokenizer,
             cache_shape,
+            templates,
+            template_warning: Once::new(),
         };
-        let kernel = Kernel::fastest(cache_shape, backend);
-        // Merging and packing leave their temporaries scattered among the weights.
-        shim::trim_heap();
+        let kernel = Kernel::fastest(shape, backend);
         Ok((Self { encoder, cache_shape, backend, kernel }, detector))
     }
 
-    /// Writes the batch's keys and values to `cache`, and returns for each token of its scored
-    /// segments, in order, the probability that it is unsupported.
+    /// Fills the batch's slots in `cache`, and returns for each token of its scored segments, in
+    /// order, the probability that it is unsupported.
     pub fn score(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, ForwardError> {
         self.forward(batch, cache).map_err(ForwardError)
     }
@@ -92,7 +100,7 @@ impl Model {
     fn forward(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, TchError> {
         let _no_grad = tch::no_grad_guard();
         let inputs = Inputs::new(batch, self.backend.device)?;
-        let attention = CachedAttention::new(batch, cache, self.cache_shape, self.kernel)?;
+        let attention = BatchAttention::new(batch, cache, self.cache_shape, self.kernel)?;
         let logits = self.encoder.logits(&inputs, &attention)?;
         Vec::try_from(logits.f_softmax(-1, Kind::Float)?.f_select(-1, 1)?)
     }

@@ -1,4 +1,4 @@
-//! The `spanwatch.v1` messages and a gRPC client, generated from `proto/`.
+//! The `spanwatch.v1` messages and gRPC clients, generated from `proto/`.
 
 use serde::Serializer;
 
@@ -7,13 +7,16 @@ mod generated {
     tonic::include_proto!("spanwatch.v1");
 }
 
-pub(crate) use generated::verifier_server;
 pub use generated::{
-    CheckRequest, CheckResponse, Coverage, Report, Span, Start, Token, VerifyRequest,
-    VerifyResponse, verifier_client, verify_request,
+    CheckRequest, CheckResponse, Coverage, ListModelsRequest, ListModelsResponse, LoadModelRequest,
+    LoadModelResponse, Model, Report, RollbackModelRequest, RollbackModelResponse, Span, Start,
+    Token, UnloadModelRequest, UnloadModelResponse, VerifyRequest, VerifyResponse, admin_client,
+    verifier_client, verify_request,
 };
+pub(crate) use generated::{admin_server, verifier_server};
 
-pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+pub(crate) const VERIFIER_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("verifier");
+pub(crate) const ADMIN_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("admin");
 
 impl Start {
     /// A start with this prompt, no context and the default options.
@@ -38,6 +41,27 @@ impl VerifyRequest {
     /// The next piece of the answer.
     pub fn chunk(text: impl Into<String>) -> Self {
         Self { event: Some(verify_request::Event::Chunk(text.into())) }
+    }
+}
+
+impl LoadModelRequest {
+    /// A request to serve `source` as `name`, with the default options.
+    pub fn new(name: impl Into<String>, source: impl Into<String>) -> Self {
+        Self { name: name.into(), source: source.into(), ..Self::default() }
+    }
+}
+
+impl RollbackModelRequest {
+    /// A request to return `name` to its source before.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into() }
+    }
+}
+
+impl UnloadModelRequest {
+    /// A request to remove `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into() }
     }
 }
 

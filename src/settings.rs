@@ -1,24 +1,30 @@
-//! Settings: defaults, then a TOML file, then `SPANWATCH_*` variables, then flags.
+//! Every setting, and its default.
 
+mod layers;
+mod lineup;
+
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::num::{NonZeroU16, NonZeroU32};
-use std::path::Path;
+use std::path::PathBuf;
 use std::str::FromStr;
-use std::{env, thread};
+use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use config::builder::DefaultState;
-use config::{Config, ConfigBuilder, Environment, File, FileFormat};
+use config::{Config, ConfigBuilder, File, FileFormat};
 use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
-use crate::decode;
-use crate::model::{Checkpoint, DEFAULT_MODEL, DeviceChoice, Precision, Source};
+pub(crate) use layers::{Flag, Layers};
 
-const PREFIX: &str = "SPANWATCH";
+use crate::model::{AllowedSources, DeviceChoice, ModelSpec, Precision};
+use crate::text::Language;
 
-/// Which model to run, where, and within which limits. `docs/settings.md` lists the keys.
-#[derive(Clone, Debug, Deserialize)]
+pub(crate) const DEFAULT_ADMIN_ADDRESS: &str = "127.0.0.1:50052";
+
+/// Which models to run, where, and within which limits. `docs/settings.md` lists the keys.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub(crate) listen: String,
@@ -26,8 +32,21 @@ pub struct Settings {
     #[serde(deserialize_with = "parsed")]
     pub(crate) log_level: LevelFilter,
 
-    pub(crate) model: String,
+    pub(crate) admin_listen: Option<String>,
+    pub(crate) admin_token_file: Option<PathBuf>,
+    pub(crate) admin_tls_cert: Option<PathBuf>,
+    pub(crate) admin_tls_key: Option<PathBuf>,
+    pub(crate) admin_client_ca: Option<PathBuf>,
+    pub(crate) allowed_sources: AllowedSources,
+
+    model: Option<String>,
     base_model: Option<String>,
+    templates: Option<PathBuf>,
+    template_language: Option<Language>,
+    window: Option<NonZeroU32>,
+    models: Vec<ModelSpec>,
+    languages: BTreeMap<Language, String>,
+
     #[serde(deserialize_with = "parsed")]
     pub(crate) device: DeviceChoice,
     #[serde(deserialize_with = "parsed")]
@@ -37,6 +56,7 @@ pub struct Settings {
     pub(crate) max_prompt_bytes: NonZeroU32,
     pub(crate) max_prompt_tokens: NonZeroU32,
     pub(crate) max_answer_bytes: NonZeroU32,
+    pub(crate) max_pair_passes: NonZeroU32,
     pub(crate) closed_book_bytes: u32,
 
     pub(crate) cache_mib: NonZeroU32,
@@ -52,14 +72,26 @@ impl Default for Settings {
             listen: "127.0.0.1:50051".into(),
             http_listen: "127.0.0.1:9090".into(),
             log_level: LevelFilter::INFO,
-            model: DEFAULT_MODEL.into(),
+            admin_listen: None,
+            admin_token_file: None,
+            admin_tls_cert: None,
+            admin_tls_key: None,
+            admin_client_ca: None,
+            allowed_sources: AllowedSources::default(),
+            model: None,
             base_model: None,
+            templates: None,
+            template_language: None,
+            window: None,
+            models: Vec::new(),
+            languages: BTreeMap::new(),
             device: DeviceChoice::Auto,
             dtype: Precision::Auto,
             threads: None,
             max_prompt_bytes: positive(512 << 10),
             max_prompt_tokens: positive(32_768),
             max_answer_bytes: positive(256 << 10),
+            max_pair_passes: positive(64),
             closed_book_bytes: 300,
             // The longest prompt takes 2,341 MiB in the default model, in f32.
             cache_mib: positive(2560),
@@ -76,40 +108,9 @@ impl Settings {
         Self::build(&Config::builder().add_source(File::from_str(toml, FileFormat::Toml)))
     }
 
-    /// Reads every layer. Each is checked as it is added, so that an error can name it.
-    pub(crate) fn load(file: Option<&Path>, flags: &[(&str, Option<&str>)]) -> Result<Self> {
-        let mut layers = Config::builder();
-        if let Some(path) = file {
-            let toml = decode::read_file(path)?;
-            layers = layers.add_source(File::from_str(&toml, FileFormat::Toml));
-            Self::build(&layers).with_context(|| format!("bad setting in {}", path.display()))?;
-        }
-        for (name, value) in env::vars_os() {
-            let name = name.to_string_lossy();
-            if name.starts_with(PREFIX) {
-                let variable = [(name.to_string(), value.to_string_lossy().into_owned())].into();
-                let source = Environment::with_prefix(PREFIX).ignore_empty(true);
-                layers = layers.add_source(source.source(Some(variable)));
-                Self::build(&layers).with_context(|| format!("bad setting in {name}"))?;
-            }
-        }
-        for &(key, value) in flags {
-            layers = layers.set_override_option(key, value)?;
-        }
-        Self::build(&layers).context("bad flag")
-    }
-
     pub(crate) fn threads(&self) -> u16 {
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         self.threads.map_or_else(|| cores().try_into().unwrap_or(u16::MAX), u16::from)
-    }
-
-    /// Opens the model's files, and downloads those that are missing.
-    pub(crate) fn checkpoint(&self) -> Result<Checkpoint> {
-        let source = self.model.parse().context("bad model")?;
-        let base = self.base_model.as_deref().map(Source::from_str).transpose();
-        Checkpoint::open(&source, base.context("bad base_model")?.as_ref())
-            .with_context(|| format!("cannot open the model {}", self.model))
     }
 
     fn build(layers: &ConfigBuilder<DefaultState>) -> Result<Self> {

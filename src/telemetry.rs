@@ -19,6 +19,8 @@ const CACHE_USED: &str = "spanwatch_cache_used_bytes";
 const CACHE_BUDGET: &str = "spanwatch_cache_budget_bytes";
 const EVICTIONS: &str = "spanwatch_cache_evictions_total";
 const MODEL_INFO: &str = "spanwatch_model_info";
+const MODEL_LOADS: &str = "spanwatch_model_loads_total";
+const CONFIG_APPLIED: &str = "spanwatch_config_applied";
 
 const LAG_BUCKETS: [f64; 15] =
     [0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.08, 0.125, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
@@ -68,7 +70,8 @@ fn describe() {
     describe_gauge!(CACHE_USED, "Cache that open streams have reserved.");
     describe_gauge!(CACHE_BUDGET, "Cache that streams may reserve.");
     describe_counter!(EVICTIONS, "Times that a silent stream lost its cache.");
-    describe_gauge!(MODEL_INFO, "The loaded model and where it runs. Always 1.");
+    describe_counter!(MODEL_LOADS, "Attempts to load a model, by result.");
+    describe_gauge!(CONFIG_APPLIED, "0 while a change to the settings file is not fully applied.");
 }
 
 /// `rate()` misses the first event of a series that did not exist before it.
@@ -82,6 +85,10 @@ fn start_at_zero() {
     for purpose in ["prompt", "settled", "provisional"] {
         count_model_tokens(purpose, 0);
     }
+    for result in ["loaded", "failed"] {
+        counter!(MODEL_LOADS, "result" => result).absolute(0);
+    }
+    set_config_applied(true);
     for name in [SKIPPED_UPDATES, EVICTIONS] {
         counter!(name).absolute(0);
     }
@@ -146,7 +153,25 @@ pub fn set_cache_budget(bytes: usize) {
     gauge!(CACHE_BUDGET).set(bytes as f64);
 }
 
-pub fn set_model(name: &str, digest: &str, device: &str, dtype: &str) {
-    let labels = [("model", name), ("digest", digest), ("device", device), ("dtype", dtype)];
-    gauge!(MODEL_INFO, &labels.map(|(key, value)| (key, value.to_owned()))).set(1);
+pub fn count_load(succeeded: bool) {
+    counter!(MODEL_LOADS, "result" => if succeeded { "loaded" } else { "failed" }).increment(1);
+}
+
+pub fn set_config_applied(is_applied: bool) {
+    gauge!(CONFIG_APPLIED).set(u8::from(is_applied));
+}
+
+/// Each model is its name, digest, device and dtype. They go to a recorder of their own, since
+/// none can forget the series of a model that is gone.
+pub fn render_models(models: impl Iterator<Item = [String; 4]>) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || {
+        describe_gauge!(MODEL_INFO, "Each model that serves, and where it runs. Always 1.");
+        for values in models {
+            let labels: Vec<_> =
+                ["model", "digest", "device", "dtype"].into_iter().zip(values).collect();
+            gauge!(MODEL_INFO, &labels).set(1);
+        }
+    });
+    recorder.handle().render()
 }

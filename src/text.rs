@@ -2,16 +2,22 @@
 //!
 //! Detectors are trained on exactly these rules, so changing one means retraining them.
 
+mod language;
 mod layout;
 mod legibility;
 mod offsets;
+mod prompt;
 mod sentences;
 mod spans;
+mod template;
 mod tokenizer;
 
-pub use layout::{Layout, Pager, prompt_text};
+pub use language::Language;
+pub use layout::{AnswerWindow, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan};
 pub use legibility::Legibility;
 pub use offsets::{Offset, Offsets};
-pub use sentences::{Cutter, stable_prefix};
+pub use prompt::{Prompt, PromptText};
+pub use sentences::{Cutter, sentences, stable_prefix};
 pub use spans::{CharacterScores, Flag};
+pub use template::Template;
 pub use tokenizer::{Token, TokenizeError, Tokenizer};

@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::sync::Semaphore;
 use tokio::task;
 use tonic::Status;
 
@@ -13,11 +12,13 @@ use super::Reports;
 use super::reports::Outbox;
 use crate::Settings;
 use crate::engine::Engine;
+use crate::engine::registry::Registry;
 use crate::proto::verify_request::Event;
 use crate::proto::{CheckRequest, Report, Start, VerifyRequest};
-use crate::session::{Error, Limits, Session, drive};
+use crate::session::{Error, Limits, Pool, Session, drive};
+use crate::text::Language;
 
-/// A loaded model that checks answers, as the gRPC service does. Clones share the model.
+/// Loaded models that check answers, as the gRPC service does. Clones share the models.
 ///
 /// Its calls need a Tokio runtime, and fail with the statuses that the gRPC service gives.
 ///
@@ -40,18 +41,26 @@ use crate::session::{Error, Limits, Session, drive};
 #[derive(Clone)]
 pub struct Verifier {
     engine: Arc<Engine>,
+    registry: Arc<Registry>,
     limits: Limits,
-    /// Tokenizing a long prompt takes far more memory than the prompt, so only a few go at once.
-    tokenizers: Arc<Semaphore>,
+    pool: Pool,
 }
 
 impl Verifier {
-    /// Fetches, loads and warms up the model that `settings` name.
+    /// Fetches, loads and warms up the models that `settings` name.
     pub async fn load(settings: Settings) -> anyhow::Result<Self> {
-        let limits = Limits::new(&settings);
-        let tokenizers = Arc::new(Semaphore::new(usize::from(settings.threads()).max(2)));
-        let engine = task::spawn_blocking(move || Engine::start(&settings)).await??;
-        Ok(Self { engine: Arc::new(engine), limits, tokenizers })
+        task::spawn_blocking(move || {
+            let (lineup, engine) = (settings.lineup()?, Engine::start(&settings)?);
+            let registry =
+                Registry::start(lineup, settings.allowed_sources.clone(), engine.backend())?;
+            Ok(Self {
+                engine: Arc::new(engine),
+                registry: Arc::new(registry),
+                limits: Limits::new(&settings),
+                pool: Pool::new(usize::from(settings.threads()).max(2)),
+            })
+        })
+        .await?
     }
 
     /// Checks an answer as it streams. `requests` holds a start, then chunks; its end ends the
@@ -97,29 +106,30 @@ impl Verifier {
         self.engine.is_running()
     }
 
+    pub(super) fn registry(&self) -> &Arc<Registry> {
+        &self.registry
+    }
+
     async fn run(
         &self,
         start: Start,
         chunks: impl Stream<Item = Result<String, Error>>,
         outbox: &Outbox,
     ) -> Result<Report, Error> {
-        let (limits, detector) = (self.limits, Arc::clone(self.engine.detector()));
-        limits.check_start(&start, &detector)?;
-        // The permit moves into the task, which outlives a cancelled call.
-        let permit = Arc::clone(&self.tokenizers).acquire_owned().await;
-        let reading = task::spawn_blocking(move || {
-            let _permit = permit;
-            let (prompt, options) = limits.read_start(start, &detector)?;
-            Ok::<_, Error>((prompt, Session::new(detector, limits, options)))
-        });
-        let (prompt, session) = reading.await.map_err(|_| Error::Panicked)??;
-        drive(session, self.engine.open(&prompt)?, chunks, outbox).await
+        self.limits.check_start(&start)?;
+        let model = self.registry.pick(&start.model, &Language::from(&start.language))?;
+        let (limits, detector) = (self.limits, Arc::clone(model.detector()));
+        let (prompt, options) = self.pool.run(move || limits.read_start(start, &detector)).await?;
+        let lane = self.engine.open(&model, &prompt.ids)?;
+        let session = Session::new(model.detector(), prompt, limits, options);
+        drive(session, lane, &self.pool, chunks, outbox).await
     }
 }
 
 impl fmt::Debug for Verifier {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let model = &self.engine.detector().name;
-        formatter.debug_struct("Verifier").field("model", model).finish_non_exhaustive()
+        let models = self.registry.list();
+        let names: Vec<_> = models.iter().map(|listing| &listing.detector.name).collect();
+        formatter.debug_struct("Verifier").field("models", &names).finish_non_exhaustive()
     }
 }

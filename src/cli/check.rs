@@ -2,7 +2,6 @@
 
 mod client;
 mod input;
-mod json;
 mod jsonl;
 mod live;
 mod marked;
@@ -16,7 +15,8 @@ use futures::channel::mpsc;
 use futures::stream::BoxStream;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 
-use super::EngineFlags;
+use super::connect::explain;
+use super::{EngineFlags, json};
 use crate::proto::{Report, Start, VerifyRequest};
 use client::Client;
 use marked::Marked;
@@ -51,6 +51,9 @@ pub struct Check {
     /// Flag text that scores above this, from 0 to 1 [default: the model's own]
     #[arg(long, value_name = "SCORE", allow_negative_numbers = true)]
     threshold: Option<f32>,
+    /// The answer's language, which may pick the model and its template
+    #[arg(long, value_name = "TAG")]
+    language: Option<String>,
     /// Add each token's probability to JSON reports
     #[arg(long)]
     token_scores: bool,
@@ -62,7 +65,7 @@ pub struct Check {
     text: bool,
 
     /// Ask the server at HOST:PORT, and load nothing here; --model then names one of its models
-    #[arg(long, value_name = "ADDR", conflicts_with_all = ["config", "base_model", "device"])]
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["config", "base_model", "device", "templates"])]
     server: Option<String>,
     #[command(flatten)]
     engine: EngineFlags,
@@ -104,16 +107,16 @@ impl Check {
             context: self.context.iter().cloned().map(Ok).chain(files).collect::<Result<_>>()?,
             model: self.server.as_ref().and(self.engine.files.model.clone()).unwrap_or_default(),
             threshold: self.threshold,
+            language: self.language.clone().unwrap_or_default(),
             token_scores: self.token_scores,
             ..Start::default()
         })
     }
 
     async fn client(&self) -> Result<Client> {
-        let EngineFlags { files, device } = &self.engine;
         match &self.server {
             Some(address) => Client::connect(address).await,
-            None => Client::load(files.settings(&[("device", device.as_deref())])?).await,
+            None => Client::load(self.engine.layers(&[])?.settings()?).await,
         }
     }
 }
@@ -127,7 +130,7 @@ async fn verify(
 ) -> Result<Report> {
     let (mut sender, requests) = mpsc::channel(1);
     sender.feed(VerifyRequest::start(start)).await?;
-    let mut reports = client.verify(requests).await.map_err(client::explain)?;
+    let mut reports = client.verify(requests).await.map_err(explain)?;
     loop {
         tokio::select! {
             chunk = chunks.try_next(), if !sender.is_closed() => match chunk? {
@@ -139,7 +142,7 @@ async fn verify(
                 None => sender.close_channel(),
             },
             report = reports.try_next() => {
-                let report = report.map_err(client::explain)?;
+                let report = report.map_err(explain)?;
                 let report = report.context("the call ended without its last report")?;
                 marked.as_mut().map_or(Ok(()), |marked| marked.update(&report))?;
                 if report.done {

@@ -2,7 +2,8 @@
 //!
 //! There is no batching timer. Whenever the device is free, streams line up by urgency and take
 //! one segment each, round after round, until the step is full. So load sets the batch size, and a
-//! long prompt costs the others one window a round.
+//! long prompt costs the others one window a round. A step runs the model of the first in line; `M`
+//! stands for a model, of which only the identity matters here.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -14,13 +15,13 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::arena::Arena;
 use super::queue::{Purpose, Queue};
 use super::work::Delivery;
-use super::{Block, Error, Outcome, Work};
+use super::{Error, Outcome, Work};
 use crate::model::{Batch, CacheShape, Region};
 use crate::telemetry;
 
 /// Closed sentences go before a prompt until the prompt has waited this many steps longer.
 const PROMPT_HANDICAP: u64 = 2;
-/// An open sentence that found no room in this many steps is skipped, so that its chunk is answered.
+/// A draft that found no room in this many steps is skipped, so that its chunk is answered.
 const OPEN_PATIENCE: u64 = 4;
 
 pub type StreamId = u64;
@@ -34,18 +35,20 @@ pub struct Policy {
 }
 
 /// One forward pass, and whom its results are for.
-pub struct Step {
+pub struct Step<M> {
+    pub model: M,
     pub batch: Batch,
     /// Each stream in the batch once.
     pub streams: Vec<StreamId>,
-    /// In the order of the batch's scored segments.
-    blocks: Vec<(StreamId, Block)>,
+    /// The stream, serial and size of each scored segment, in the batch's order.
+    blocks: Vec<(StreamId, u64, usize)>,
 }
 
-struct Stream {
+struct Stream<M> {
+    model: M,
     queue: Queue,
     shape: CacheShape,
-    /// `None` while it is evicted.
+    /// `None` while it is evicted, or if it needs no cache.
     region: Option<Region>,
     deliveries: UnboundedSender<Delivery>,
     /// The first step that its waiting work could have joined.
@@ -54,7 +57,7 @@ struct Stream {
     active_at: Option<Instant>,
 }
 
-impl Stream {
+impl<M> Stream<M> {
     fn bytes(&self) -> usize {
         self.queue.slots() * self.shape.slot_bytes()
     }
@@ -63,19 +66,25 @@ impl Stream {
         self.region.map(|region| region.first_byte..region.first_byte + self.bytes())
     }
 
+    fn is_evicted(&self) -> bool {
+        self.region.is_none() && self.queue.slots() > 0
+    }
+
     fn needs_region(&self) -> bool {
-        self.region.is_none() && self.queue.has_blocks()
+        self.is_evicted() && self.queue.has_blocks()
     }
 
     fn next(&self, step: u64) -> Option<(Purpose, usize)> {
-        self.region.and(self.queue.peek(step))
+        self.queue.peek(step).filter(|_| !self.is_evicted())
     }
 
     /// Its place in line, lowest first, if it has work for `step`.
     fn rank(&self, step: u64) -> Option<(bool, u64)> {
         let (purpose, _) = self.next(step)?;
         let handicap = if self.queue.has_closed() { 0 } else { PROMPT_HANDICAP };
-        Some((purpose == Purpose::Provisional, self.waiting_since + handicap))
+        // Drafts that took turns would all be skipped half done.
+        let since = if self.queue.is_amid_draft() { 0 } else { self.waiting_since + handicap };
+        Some((purpose == Purpose::Provisional, since))
     }
 
     fn deliver(&self, delivery: Delivery) {
@@ -84,17 +93,17 @@ impl Stream {
     }
 }
 
-pub struct Scheduler {
+pub struct Scheduler<M> {
     policy: Policy,
     arena: Arena,
-    streams: BTreeMap<StreamId, Stream>,
+    streams: BTreeMap<StreamId, Stream<M>>,
     freed: Vec<Range<usize>>,
     next_id: StreamId,
     next_step: u64,
     stopped: bool,
 }
 
-impl Scheduler {
+impl<M: Clone + PartialEq> Scheduler<M> {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
@@ -109,14 +118,22 @@ impl Scheduler {
 
     pub fn admit(
         &mut self,
+        model: M,
         queue: Queue,
         shape: CacheShape,
         deliveries: UnboundedSender<Delivery>,
         now: Instant,
     ) -> Result<StreamId, Error> {
         let waiting_since = self.next_step;
-        let mut stream =
-            Stream { queue, shape, region: None, deliveries, waiting_since, active_at: Some(now) };
+        let mut stream = Stream {
+            model,
+            queue,
+            shape,
+            region: None,
+            deliveries,
+            waiting_since,
+            active_at: Some(now),
+        };
         if self.stopped {
             return Err(Error::Stopped);
         }
@@ -129,12 +146,13 @@ impl Scheduler {
         if self.backlog_steps() >= self.policy.max_backlog_steps {
             return Err(Error::Backlog);
         }
-        // Streams that were already admitted come first.
-        if self.awaits_room() {
-            return Err(Error::CacheFull);
+        if let slots @ 1.. = stream.queue.slots() {
+            // Streams that were already admitted come first.
+            if self.awaits_room() {
+                return Err(Error::CacheFull);
+            }
+            stream.region = Some(self.reserve(slots, shape, now).ok_or(Error::CacheFull)?);
         }
-        let region = self.reserve(stream.queue.slots(), shape, now).ok_or(Error::CacheFull)?;
-        stream.region = Some(region);
         self.next_id += 1;
         self.streams.insert(self.next_id, stream);
         Ok(self.next_id)
@@ -178,13 +196,15 @@ impl Scheduler {
     }
 
     /// The next step, or `None` if nothing can run. The one before must have been completed.
-    pub fn plan(&mut self, now: Instant) -> Option<Step> {
+    pub fn plan(&mut self, now: Instant) -> Option<Step<M>> {
         self.restore_evicted(now);
         let step = self.next_step;
         let mut line: Vec<_> = (self.streams.iter_mut())
             .filter_map(|(&id, stream)| Some((stream.rank(step)?, id, stream)))
             .collect();
         line.sort_by_key(|(rank, ..)| *rank);
+        let model = line.first()?.2.model.clone();
+        line.retain(|(.., stream)| stream.model == model);
 
         let (mut segments, mut streams, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
         let mut room = self.policy.step_tokens;
@@ -193,12 +213,13 @@ impl Scheduler {
                 // The first segment always goes in, so that none is too large ever to run.
                 let fits = |&(_, size): &(_, usize)| size <= room || segments.is_empty();
                 let Some((purpose, size)) = stream.next(step).filter(fits) else { return false };
-                let taken = stream.region.and_then(|region| stream.queue.pop(step, region));
-                let Some((segment, block)) = taken else { return false };
+                let Some((segment, serial)) = stream.queue.pop(step, stream.region) else {
+                    return false;
+                };
                 telemetry::count_model_tokens(purpose.name(), size);
                 room = room.saturating_sub(size);
                 segments.push(segment);
-                blocks.extend(block.map(|block| (*id, block)));
+                blocks.extend(serial.map(|serial| (*id, serial, size)));
                 stream.waiting_since = step + 1;
                 if stream.active_at.take().is_some() {
                     streams.push(*id);
@@ -206,21 +227,18 @@ impl Scheduler {
                 true
             });
         }
-        if segments.is_empty() {
-            return None;
-        }
-        self.skip_stale_sentences();
+        self.skip_stale_drafts();
         self.next_step += 1;
-        Some(Step { batch: Batch::new(segments), streams, blocks })
+        Some(Step { model, batch: Batch::new(segments), streams, blocks })
     }
 
     /// Hands out a step's probabilities, or fails the streams that were in it.
-    pub fn complete(&mut self, step: Step, result: Result<Vec<f32>, Error>, now: Instant) {
+    pub fn complete(&mut self, step: Step<M>, result: Result<Vec<f32>, Error>, now: Instant) {
         let mut outcomes: BTreeMap<StreamId, Vec<Outcome>> = BTreeMap::new();
         let mut scores = result.iter().flatten().copied();
-        for (id, block) in step.blocks {
-            let probabilities = Some(scores.by_ref().take(block.tokens.len()).collect());
-            outcomes.entry(id).or_default().push(Outcome { block, probabilities });
+        for (id, serial, size) in step.blocks {
+            let probabilities = Some(scores.by_ref().take(size).collect());
+            outcomes.entry(id).or_default().push(Outcome { serial, probabilities });
         }
         for id in step.streams {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
@@ -238,19 +256,21 @@ impl Scheduler {
     /// streams take turns.
     fn backlog_steps(&self) -> usize {
         let step = self.policy.step_tokens;
-        let resident = self.streams.values().filter(|stream| stream.region.is_some());
+        let resident = self.streams.values().filter(|stream| !stream.is_evicted());
         resident.map(|stream| stream.queue.backlog(step)).sum::<usize>() / step
     }
 
-    fn skip_stale_sentences(&mut self) {
+    fn skip_stale_drafts(&mut self) {
         let step = self.next_step;
         for stream in self.streams.values_mut() {
             if matches!(stream.next(step), Some((Purpose::Provisional, _)))
                 && step + 1 - stream.waiting_since >= OPEN_PATIENCE
-                && let Some(block) = stream.queue.skip_open()
             {
                 telemetry::count_skipped_update();
-                stream.deliver(Ok(vec![Outcome { block, probabilities: None }]));
+                let skipped = stream.queue.skip_draft();
+                stream.deliver(Ok(skipped
+                    .map(|serial| Outcome { serial, probabilities: None })
+                    .collect()));
             }
         }
     }

@@ -1,35 +1,33 @@
 //! What a stream asks of the engine, and what it gets back.
 
-use crate::text::Token;
-
-/// A sentence, or a part of a long one, with its place on the page.
+/// For an incremental model, a sentence or a part of a long one. For a pair model, a whole pass.
 #[derive(Clone, Debug)]
 pub struct Block {
     /// The submitter's own number for it.
     pub serial: u64,
-    /// The page slot of its first token; 0 starts a new page.
+    /// The page slot of its first token; 0 starts a new page. A pair model has no pages.
     pub slot: usize,
-    pub tokens: Vec<Token>,
+    pub ids: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
 pub struct Work {
-    /// Blocks of closed sentences. Each is scored, in order.
+    /// Blocks whose scores settle. Each is scored, in order.
     pub closed: Vec<Block>,
-    /// The open sentence so far. If it is still queued when more work comes, it has no outcome.
-    pub open: Option<Block>,
+    /// Blocks of a draft. Those that are still queued when more work comes have no outcome.
+    pub open: Vec<Block>,
 }
 
 impl Work {
     pub fn is_empty(&self) -> bool {
-        self.closed.is_empty() && self.open.is_none()
+        self.closed.is_empty() && self.open.is_empty()
     }
 }
 
 #[derive(Debug)]
 pub struct Outcome {
-    pub block: Block,
-    /// One for each token, or `None` for an open sentence that was skipped under load.
+    pub serial: u64,
+    /// One for each token, or `None` for a draft that was skipped under load.
     pub probabilities: Option<Vec<f32>>,
 }
 

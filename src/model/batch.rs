@@ -9,21 +9,22 @@ use super::Region;
 pub struct Segment {
     pub ids: Vec<u32>,
     pub first_position: usize,
-    pub region: Region,
-    /// The slots of `region` that the tokens see. They take the last of these themselves.
-    pub keys: Range<usize>,
+    /// `None` for tokens that see only each other, and leave nothing in the cache.
+    pub slots: Option<Slots>,
     /// Whether their probabilities are wanted, or only their keys and values.
     pub scored: bool,
 }
 
-impl Segment {
-    pub fn own_slots(&self) -> Range<usize> {
-        self.keys.end - self.ids.len()..self.keys.end
-    }
+/// The part of the cache that a segment sees. Its own tokens take the last of these slots.
+#[derive(Clone, Debug)]
+pub struct Slots {
+    pub region: Region,
+    pub keys: Range<usize>,
 }
 
 /// Segments of any streams, without padding. Each layer writes all keys before it attends, so a
-/// segment may see others of the same batch, in any order.
+/// segment may see others of the same batch, in any order. All have slots or none has, since a
+/// batch is for one model.
 #[derive(Debug)]
 pub struct Batch {
     segments: Vec<Segment>,

@@ -98,6 +98,10 @@ impl Cache {
         }
     }
 
+    pub(super) fn device(&self) -> Device {
+        self.bytes.device()
+    }
+
     /// Views of all keys and of all values, each `[rows, heads, head size]`.
     pub(super) fn keys_and_values(&self, shape: CacheShape) -> Result<(Tensor, Tensor), TchError> {
         let rows = self.bytes.numel() / shape.row_bytes();

@@ -1,9 +1,12 @@
 //! A model's files: finding them, and reading them. Nothing in them is ever executed.
 
 mod adapter;
+mod allowed;
 mod file;
 mod hub;
+mod identity;
 mod manifest;
+mod shards;
 mod source;
 mod tensors;
 mod weights;
@@ -11,10 +14,12 @@ mod weights;
 use std::fmt::Write;
 use std::io::{self, BufRead, BufReader};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
+pub use allowed::{AllowedSources, NotAllowed};
 pub use file::File;
+pub use identity::Family;
 pub use source::{DEFAULT_MODEL, Source};
 pub use weights::Weights;
 
@@ -22,44 +27,68 @@ use super::Backend;
 use crate::text::Tokenizer;
 use adapter::AdapterFiles;
 use manifest::Manifest;
-use tensors::Tensors;
+use shards::Shards;
+
+/// XLM-R's tokenizer takes about this many times the size of its file, and others less.
+const TOKENIZER_GROWTH: u64 = 32;
 
 /// The open files of one model: a whole token classifier, or an adapter and its base.
 pub struct Checkpoint {
-    name: String,
+    source: Source,
     manifest: Manifest,
-    manifest_file: File,
+    manifest_file: Option<File>,
     adapter: Option<AdapterFiles>,
+    family: Family,
     config: File,
     tokenizer: File,
-    tensors: File,
+    shards: Shards,
 }
 
 impl Checkpoint {
     /// Opens the files, and downloads those that the Hub's cache lacks. `base` stands in for the
     /// base model that an adapter names.
-    pub fn open(source: &Source, base: Option<&Source>) -> Result<Self> {
-        let manifest_file = source.find("spanwatch.json")?.context(manifest::NOT_INCREMENTAL)?;
-        let manifest = Manifest::read(&manifest_file)?;
-        let adapter = AdapterFiles::find(source)?;
-        let base = match (&adapter, base) {
-            (None, _) => source.clone(),
-            (Some(_), Some(base)) => base.clone(),
-            (Some(adapter), None) => adapter.base()?.pinned(manifest.base_revision.as_deref()),
+    pub fn open(source: Source, base: Option<Source>, allowed: &AllowedSources) -> Result<Self> {
+        allowed.check(&source)?;
+        let source = source.at_one_commit(&[adapter::CONFIG, "config.json"])?;
+        let manifest_file = source.find("spanwatch.json")?;
+        let manifest = manifest_file.as_ref().map(Manifest::read).transpose()?.unwrap_or_default();
+        let adapter = AdapterFiles::find(&source)?;
+        let base = match &adapter {
+            None => source.clone(),
+            Some(adapter) => {
+                let is_built_in = source == Source::BuiltIn && base.is_none();
+                let base =
+                    base.map_or_else(|| adapter.base(manifest.base_revision.as_deref()), Ok)?;
+                if !is_built_in {
+                    allowed.check(&base).context("its base model")?;
+                }
+                base.at_one_commit(&["config.json"])?
+            }
         };
+        // Another kind of model is refused before its weights are downloaded.
+        let config = base.open("config.json")?;
+        let family = Family::of(&config)?;
+        if adapter.is_none() && manifest.incremental.is_none() {
+            identity::ensure_token_classifier(&config)?;
+        }
         Ok(Self {
-            name: source.name(),
-            config: base.open("config.json")?,
             tokenizer: base.open("tokenizer.json")?,
-            tensors: base.open("model.safetensors")?,
+            shards: Shards::open(&base, "model")?,
+            source,
             manifest,
             manifest_file,
             adapter,
+            family,
+            config,
         })
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.name
+    pub(super) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub(super) fn family(&self) -> Family {
+        self.family
     }
 
     pub(super) fn manifest(&self) -> &Manifest {
@@ -76,22 +105,42 @@ impl Checkpoint {
 
     pub(super) fn weights(&self, backend: Backend) -> Result<Weights<'_>> {
         let adapter = self.adapter.as_ref().map(AdapterFiles::load).transpose()?;
-        Ok(Weights::new(Tensors::new(&self.tensors)?, adapter, backend))
+        Ok(Weights::new(self.shards.tensors()?, adapter, backend))
+    }
+
+    /// About the most host memory that loading takes.
+    pub(super) fn host_bytes(&self, weights: &Weights) -> u64 {
+        weights.host_bytes() + TOKENIZER_GROWTH * self.tokenizer.size()
     }
 
     /// The SHA-256 of the files one after another, so `cat` and `sha256sum` can reproduce it.
-    pub(super) fn digest(&self) -> Result<String> {
-        let files = [&self.manifest_file]
-            .into_iter()
-            .chain(self.adapter.iter().flat_map(AdapterFiles::files))
-            .chain([&self.config, &self.tokenizer, &self.tensors]);
+    pub(super) fn digest(&self, expected: Option<&str>) -> Result<String> {
         let mut hasher = Sha256::new();
-        for file in files {
+        for file in self.files() {
             hash(file, &mut hasher).with_context(|| format!("cannot read {file}"))?;
         }
-        let mut digest = String::from("sha256:");
-        hasher.finalize().iter().try_for_each(|byte| write!(digest, "{byte:02x}"))?;
-        Ok(digest)
+        let mut hex = String::new();
+        hasher.finalize().iter().try_for_each(|byte| write!(hex, "{byte:02x}"))?;
+        if let Some(expected) = expected {
+            ensure!(
+                expected.trim().to_lowercase().trim_start_matches("sha256:") == hex,
+                "its digest is sha256:{hex}, not the expected {}",
+                expected.escape_debug()
+            );
+        }
+        Ok(format!("sha256:{hex}"))
+    }
+
+    /// Otherwise the digest might not be that of the weights that were read.
+    pub(super) fn ensure_unchanged(&self) -> Result<()> {
+        self.files().try_for_each(File::ensure_unchanged)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &File> {
+        (self.manifest_file.iter())
+            .chain(self.adapter.iter().flat_map(AdapterFiles::files))
+            .chain([&self.config, &self.tokenizer])
+            .chain(self.shards.files())
     }
 }
 

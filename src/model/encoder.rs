@@ -1,15 +1,22 @@
 //! The architectures. Each is one forward pass over packed tokens: what a token sees is up to the
 //! [`Attention`] that it is given, and how a weight is held is up to [`Weights`].
 
+mod eurobert;
+mod modernbert;
+mod pre_norm;
+mod rope;
 mod xlm_roberta;
 
-use anyhow::{Result, bail};
-use serde::Deserialize;
+use std::num::NonZeroU32;
+
+use anyhow::{Result, ensure};
 use tch::{Device, TchError, Tensor};
 
 use super::Batch;
-use super::checkpoint::{File, Weights};
+use super::checkpoint::{Family, File, Weights};
 use super::nn::Attention;
+use eurobert::EuroBert;
+use modernbert::ModernBert;
 use xlm_roberta::XlmRoberta;
 
 /// An encoder with its token classification head.
@@ -24,9 +31,14 @@ pub trait Encoder: Send {
 pub struct Shape {
     pub vocabulary: usize,
     pub positions: usize,
+    /// The position that transformers gives a sequence's first token.
+    pub first_position: usize,
     pub layers: usize,
+    pub query_heads: usize,
     pub key_heads: usize,
     pub head_size: usize,
+    /// How far its local layers see, if it has any.
+    pub reach: Option<usize>,
 }
 
 /// A batch's tokens, on the device. Positions come from the layout and never from the ids, since
@@ -51,15 +63,18 @@ impl Inputs {
     }
 }
 
-/// Builds the architecture that a `config.json` names.
-pub fn build(config: &File, weights: &Weights) -> Result<Box<dyn Encoder>> {
-    #[derive(Deserialize)]
-    struct Family {
-        model_type: String,
-    }
+pub fn build(family: Family, config: &File, weights: &Weights) -> Result<Box<dyn Encoder>> {
+    Ok(match family {
+        Family::XlmRoberta => Box::new(XlmRoberta::new(&config.json()?, weights)?),
+        Family::Modernbert => Box::new(ModernBert::new(&config.json()?, weights)?),
+        Family::Eurobert => Box::new(EuroBert::new(&config.json()?, weights)?),
+    })
+}
 
-    match config.json::<Family>()?.model_type.as_str() {
-        "xlm-roberta" => Ok(Box::new(XlmRoberta::new(&config.json()?, weights)?)),
-        other => bail!("config.json: the model_type {other:?} is not supported, only xlm-roberta"),
-    }
+fn head_size(hidden: NonZeroU32, heads: NonZeroU32) -> Result<u32> {
+    ensure!(
+        hidden.get().is_multiple_of(heads.get()),
+        "config.json: hidden_size must be a multiple of num_attention_heads"
+    );
+    Ok(hidden.get() / heads)
 }

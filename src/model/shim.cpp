@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <optional>
 #include <string>
 
 namespace {
@@ -92,13 +93,15 @@ at::Tensor *spanwatch_packed_linear(const at::Tensor *input, const at::Tensor *p
 at::Tensor *spanwatch_flash_attention(const at::Tensor *queries, const at::Tensor *keys,
                                       const at::Tensor *values, const at::Tensor *query_starts,
                                       const at::Tensor *key_starts, const at::Tensor *key_counts,
-                                      int64_t max_queries, int64_t max_keys) noexcept {
+                                      int64_t max_queries, int64_t max_keys,
+                                      int64_t reach) noexcept {
   return guarded([&] {
+    const auto window = reach < 0 ? std::nullopt : std::optional(reach);
     return std::get<0>(at::_flash_attention_forward(
         *queries, *keys, *values, *query_starts, *key_starts, max_queries, max_keys,
         /*dropout_p=*/0.0, /*is_causal=*/false, /*return_debug_mask=*/false,
-        /*scale=*/std::nullopt, /*window_size_left=*/std::nullopt,
-        /*window_size_right=*/std::nullopt, /*seqused_k=*/*key_counts));
+        /*scale=*/std::nullopt, /*window_size_left=*/window, /*window_size_right=*/window,
+        /*seqused_k=*/*key_counts));
   });
 }
 

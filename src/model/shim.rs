@@ -26,6 +26,7 @@ unsafe extern "C" {
         key_counts: *const C_tensor,
         max_queries: i64,
         max_keys: i64,
+        reach: i64,
     ) -> *mut C_tensor;
 }
 
@@ -72,11 +73,14 @@ pub struct FlashRanges {
 }
 
 /// Variable-length flash attention over `[tokens, heads, head size]`. CUDA only.
+///
+/// `reach` is counted with each segment's last query standing at its last key.
 pub fn flash_attention(
     queries: &Tensor,
     keys: &Tensor,
     values: &Tensor,
     ranges: &FlashRanges,
+    reach: Option<usize>,
 ) -> Result<Tensor, TchError> {
     // SAFETY: the pointers are to live tensors, and the result comes straight from the shim.
     unsafe {
@@ -89,6 +93,7 @@ pub fn flash_attention(
             ranges.key_counts.as_ptr(),
             ranges.max_queries,
             ranges.max_keys,
+            reach.map_or(-1, |reach| reach as i64),
         ))
     }
 }

@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::{coop, yield_now};
 
-use super::{Error, Session};
+use super::{Error, Pool, Session};
 use crate::engine::Lane;
 use crate::proto::Report;
 use crate::telemetry;
@@ -23,6 +23,7 @@ const CHUNKS_AT_ONCE: usize = 64;
 pub async fn drive(
     mut session: Session,
     mut lane: Lane,
+    pool: &Pool,
     chunks: impl Stream<Item = Result<String, Error>>,
     reports: &mpsc::Sender<Result<Report, Error>>,
 ) -> Result<Report, Error> {
@@ -46,7 +47,11 @@ pub async fn drive(
             () = yield_now(), if session.can_advance() => {}
         }
         if session.can_advance() {
-            lane.submit(session.work()?);
+            let is_slow = session.is_slow();
+            let work = move || Ok((session.work()?, session));
+            let (work, advanced) = if is_slow { pool.run(work).await? } else { work()? };
+            lane.submit(work);
+            session = advanced;
         }
         arrivals.record_lag(session.answered_bytes());
         // A flood of chunks must not keep this thread from other streams.

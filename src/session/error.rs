@@ -1,6 +1,6 @@
 //! Why a call fails. No message here may quote what a client sent.
 
-use crate::engine;
+use crate::engine::{self, registry};
 use crate::text::TokenizeError;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,8 +15,8 @@ pub enum Error {
     EmptyMessage,
     #[error("threshold must be from 0 to 1, not {0}")]
     Threshold(f32),
-    #[error("unknown model; this server has {loaded}")]
-    UnknownModel { loaded: String },
+    #[error(transparent)]
+    Registry(#[from] registry::Error),
     #[error("the {what} is past the limit of {limit} {unit}")]
     TooLong { what: &'static str, limit: usize, unit: &'static str },
     #[error(transparent)]

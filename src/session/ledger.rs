@@ -1,12 +1,14 @@
 //! What has been found in an answer, and how much of it the client has been told.
 
+use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Options;
-use super::coverage::Reading;
+use super::coverage::{Reading, Unread};
 use crate::model::Detector;
 use crate::proto::{self, Report};
-use crate::text::{CharacterScores, Flag, Offset, Offsets, Token};
+use crate::text::{CharacterScores, Flag, Layout, Offset, Offsets, Token, sentences};
 
 pub struct Ledger {
     detector: Arc<Detector>,
@@ -17,6 +19,7 @@ pub struct Ledger {
     /// Only ever appended to.
     settled: Findings,
     provisional: Option<Findings>,
+    unread: Unread,
     sent_spans: usize,
     sent_tokens: usize,
     has_news: bool,
@@ -42,6 +45,7 @@ impl Ledger {
             settled_end: Offset::default(),
             settled: Findings { reading, ..Findings::default() },
             provisional: None,
+            unread: Unread::default(),
             sent_spans: 0,
             sent_tokens: 0,
             has_news: false,
@@ -69,19 +73,23 @@ impl Ledger {
         self.answered_bytes = self.answered_bytes.max(bytes);
     }
 
+    pub fn leave_unread(&mut self, unread: Unread) {
+        self.unread = unread;
+    }
+
     /// Replaces the provisional findings with those in `text`, which follows the settled text.
     pub fn draft(&mut self, text: &str, scored: &[(Token, f32)]) {
         self.provisional = Some(self.judge(text, scored, false));
     }
 
-    /// Settles `sentence`, which follows the settled text.
-    pub fn settle(&mut self, sentence: &str, scored: &[(Token, f32)]) {
-        let Findings { spans, tokens, risk, reading } = self.judge(sentence, scored, true);
+    /// Settles `text`, which follows the settled text.
+    pub fn settle(&mut self, text: &str, scored: &[(Token, f32)]) {
+        let Findings { spans, tokens, risk, reading } = self.judge(text, scored, true);
         self.settled.spans.extend(spans);
         self.settled.tokens.extend(tokens);
         self.settled.risk = risk;
         self.settled.reading = reading;
-        self.settled_end = self.settled_end + Offset::end_of(sentence);
+        self.settled_end = self.settled_end + Offset::end_of(text);
         self.provisional = None;
     }
 
@@ -106,7 +114,7 @@ impl Ledger {
 
     fn summary(&self) -> Report {
         let latest = self.provisional.as_ref().unwrap_or(&self.settled);
-        let (coverage, reason) = latest.reading.coverage();
+        let (coverage, reason) = latest.reading.coverage(self.unread);
         Report {
             received_bytes: wire(self.answered_bytes),
             scored_bytes: wire(self.scored_bytes),
@@ -127,9 +135,49 @@ impl Ledger {
         self.scored_bytes = self.scored_bytes.max(origin.bytes + text.len());
         self.has_news = true;
 
-        let offsets = Offsets::new(text);
+        let Findings { risk, reading, .. } = self.settled;
+        let mut findings = Findings { risk, reading, ..Findings::default() };
+        let sentences = match self.detector.layout {
+            Layout::Incremental(_) => iter::once(0..text.len()).collect(),
+            Layout::Pair(_) => sentences(text),
+        };
+        let mut start = origin;
+        for bytes in sentences {
+            let sentence = &text[bytes.clone()];
+            self.judge_sentence(sentence, start, &within(scored, &bytes), settled, &mut findings);
+            start = start + Offset::end_of(sentence);
+        }
+        if self.options.token_scores {
+            let offsets = Offsets::new(text);
+            findings.tokens.extend(scored.iter().map(|(token, probability)| {
+                let chars = offsets.chars(token.bytes.clone());
+                let (start, end) =
+                    (origin + offsets.at(chars.start), origin + offsets.at(chars.end));
+                proto::Token {
+                    start: wire(start.chars),
+                    end: wire(end.chars),
+                    start_byte: wire(start.bytes),
+                    end_byte: wire(end.bytes),
+                    probability: *probability,
+                    settled,
+                    id: token.id,
+                }
+            }));
+        }
+        findings
+    }
+
+    fn judge_sentence(
+        &self,
+        sentence: &str,
+        origin: Offset,
+        scored: &[(Token, f32)],
+        settled: bool,
+        findings: &mut Findings,
+    ) {
+        let offsets = Offsets::new(sentence);
         let ranges = scored.iter().map(|(token, probability)| (token.bytes.clone(), *probability));
-        let scores = CharacterScores::new(text, &offsets, ranges);
+        let scores = CharacterScores::new(sentence, &offsets, ranges);
         let span = |Flag { range, score }| {
             let (start, end) = (origin + range.start, origin + range.end);
             proto::Span {
@@ -137,34 +185,30 @@ impl Ledger {
                 end: wire(end.chars),
                 start_byte: wire(start.bytes),
                 end_byte: wire(end.bytes),
-                text: text[range.start.bytes..range.end.bytes].to_owned(),
+                text: sentence[range.start.bytes..range.end.bytes].to_owned(),
                 score,
                 settled,
             }
         };
-        let token = |(token, probability): &(Token, f32)| {
-            let chars = offsets.chars(token.bytes.clone());
-            let (start, end) = (origin + offsets.at(chars.start), origin + offsets.at(chars.end));
-            proto::Token {
-                start: wire(start.chars),
-                end: wire(end.chars),
-                start_byte: wire(start.bytes),
-                end_byte: wire(end.bytes),
-                probability: *probability,
-                settled,
-                id: token.id,
-            }
-        };
-        let reported = if self.options.token_scores { scored } else { &[] };
         let legibility =
-            self.detector.tokenizer.legibility(text, scored.iter().map(|(token, _)| token));
-        Findings {
-            spans: scores.flags(self.options.threshold).into_iter().map(span).collect(),
-            tokens: reported.iter().map(token).collect(),
-            risk: self.settled.risk.max(scores.highest()),
-            reading: self.settled.reading.with_sentence(origin.bytes, legibility),
-        }
+            self.detector.tokenizer.legibility(sentence, scored.iter().map(|(token, _)| token));
+        findings.spans.extend(scores.flags(self.options.threshold).into_iter().map(span));
+        findings.risk = findings.risk.max(scores.highest());
+        findings.reading = findings.reading.with_sentence(origin.bytes, legibility);
     }
+}
+
+/// The tokens that touch `bytes`, cut to them and counted from their start. A token of a pair model
+/// may lie across the end of a sentence.
+fn within(scored: &[(Token, f32)], bytes: &Range<usize>) -> Vec<(Token, f32)> {
+    let first = scored.partition_point(|(token, _)| token.bytes.end <= bytes.start);
+    let touching = scored[first..].iter().take_while(|(token, _)| token.bytes.start < bytes.end);
+    let inside = |byte: usize| byte.clamp(bytes.start, bytes.end) - bytes.start;
+    let cut = |token: &Token| Token {
+        id: token.id,
+        bytes: inside(token.bytes.start)..inside(token.bytes.end),
+    };
+    touching.map(|(token, probability)| (cut(token), *probability)).collect()
 }
 
 fn wire(offset: usize) -> u32 {

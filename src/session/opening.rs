@@ -4,10 +4,11 @@ use super::Error;
 use crate::Settings;
 use crate::model::Detector;
 use crate::proto::Start;
-use crate::text::{Legibility, prompt_text};
+use crate::text::{Language, Layout, Legibility, Prompt};
 
 /// Every report repeats the id.
 const MAX_REQUEST_ID_BYTES: usize = 256;
+const PROMPT_BYTES_UNIT: &str = "bytes (max_prompt_bytes)";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -15,6 +16,7 @@ pub struct Limits {
     prompt_tokens: usize,
     answer_bytes: usize,
     closed_book_bytes: usize,
+    pub(super) pair_passes: usize,
 }
 
 /// How one answer is to be judged and reported.
@@ -35,6 +37,7 @@ impl Limits {
             prompt_tokens: settings.max_prompt_tokens.get() as usize,
             answer_bytes: settings.max_answer_bytes.get() as usize,
             closed_book_bytes: settings.closed_book_bytes as usize,
+            pair_passes: settings.max_pair_passes.get() as usize,
         }
     }
 
@@ -43,29 +46,38 @@ impl Limits {
     }
 
     /// The checks that need no tokenizing.
-    pub fn check_start(&self, start: &Start, detector: &Detector) -> Result<(), Error> {
+    pub fn check_start(&self, start: &Start) -> Result<(), Error> {
         if let Some(threshold) = start.threshold.filter(|value| !(0.0..=1.0).contains(value)) {
             return Err(Error::Threshold(threshold));
         }
-        if !start.model.is_empty() && start.model != detector.name {
-            return Err(Error::UnknownModel { loaded: detector.name.clone() });
-        }
         within(start.request_id.len(), MAX_REQUEST_ID_BYTES, "request_id", "bytes")?;
         let bytes = start.prompt.len() + start.context.iter().map(String::len).sum::<usize>();
-        within(bytes, self.prompt_bytes, "prompt with its context", "bytes (max_prompt_bytes)")
+        within(bytes, self.prompt_bytes, "prompt with its context", PROMPT_BYTES_UNIT)
     }
 
-    /// The prompt's token ids, and the options. A long prompt is too slow for an async thread.
+    /// The prompt's tokens, and the options. A long prompt is too slow for an async thread.
     pub fn read_start(
         &self,
         start: Start,
         detector: &Detector,
-    ) -> Result<(Vec<u32>, Options), Error> {
-        let text = prompt_text(&start.context, &start.prompt);
-        let tokens = detector.tokenizer.encode(&text)?;
+    ) -> Result<(Prompt, Options), Error> {
+        let language = Language::from(&start.language);
+        let prompt = detector.prompt_text(&language, &start.context, &start.prompt);
+        // A template numbers even empty passages, so it can make much text of none.
+        if detector.has_templates() {
+            within(
+                prompt.text.len(),
+                self.prompt_bytes,
+                "prompt in its template",
+                PROMPT_BYTES_UNIT,
+            )?;
+        }
+        let tokens = detector.tokenizer.encode(&prompt.text)?;
         let what = "prompt with its context";
         within(tokens.len(), self.prompt_tokens, what, "tokens (max_prompt_tokens)")?;
-        if let Some(window) = detector.layout.max_prompt_tokens() {
+        if let Layout::Incremental(layout) = &detector.layout
+            && let Some(window) = layout.max_prompt_tokens()
+        {
             within(tokens.len(), window, what, "tokens (the model's window)")?;
         }
         let has_context = start.context.iter().any(|passage| !passage.trim().is_empty());
@@ -75,9 +87,9 @@ impl Limits {
             token_scores: start.token_scores,
             settled_only: start.settled_only,
             closed_book: !has_context && start.prompt.len() < self.closed_book_bytes,
-            prompt_legibility: detector.tokenizer.legibility(&text, &tokens),
+            prompt_legibility: detector.tokenizer.legibility(&prompt.text, &tokens),
         };
-        Ok((tokens.iter().map(|token| token.id).collect(), options))
+        Ok((prompt.to_prompt(&tokens), options))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Where sentences end, by a rule that more text can never revise.
 
-use std::ops::RangeInclusive;
+use std::mem;
+use std::ops::{Range, RangeInclusive};
 
 const WHITESPACE: &str = " \t\r\n";
 /// These end a sentence when whitespace follows.
@@ -44,6 +45,14 @@ impl Cutter {
     }
 }
 
+/// The bytes of each sentence of a whole text.
+pub fn sentences(text: &str) -> Vec<Range<usize>> {
+    let mut cutter = Cutter::default();
+    let cuts = text.char_indices().filter(|&(_, next)| cutter.cuts_before(next));
+    let ends = cuts.map(|(byte, _)| byte).chain([text.len()]);
+    ends.scan(0, |start, end| Some(mem::replace(start, end)..end)).collect()
+}
+
 /// The part of an open sentence that is worth scoring: all but its last word, since `1,` may yet
 /// become `1,000`. A character of a script without spaces counts as a finished word.
 pub fn stable_prefix(sentence: &str) -> &str {
@@ -57,15 +66,7 @@ mod tests {
     use super::*;
 
     fn sentences(text: &str) -> Vec<String> {
-        let mut cutter = Cutter::default();
-        let mut sentences = vec![String::new()];
-        for next in text.chars() {
-            if cutter.cuts_before(next) {
-                sentences.push(String::new());
-            }
-            sentences.last_mut().unwrap().push(next);
-        }
-        sentences
+        super::sentences(text).into_iter().map(|bytes| text[bytes].to_owned()).collect()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::Legibility;
+use super::{Frame, Legibility};
 
 /// The tokenizer refused a text. Its own message may quote that text, so it is not kept.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,12 @@ pub struct Token {
     pub id: u32,
     /// Where the token stands in the text that was encoded.
     pub bytes: Range<usize>,
+}
+
+impl Token {
+    pub fn ids(tokens: &[Self]) -> Vec<u32> {
+        tokens.iter().map(|token| token.id).collect()
+    }
 }
 
 pub struct Tokenizer {
@@ -40,6 +46,20 @@ impl Tokenizer {
         let encoding = self.inner.encode(text, false).map_err(|_| TokenizeError)?;
         let tokens = encoding.get_ids().iter().zip(encoding.get_offsets());
         Ok(tokens.map(|(&id, &(start, end))| Token { id, bytes: start..end }).collect())
+    }
+
+    /// What the checkpoint's own post-processor puts around two texts. `None` if it does not keep
+    /// both, in order.
+    pub fn pair_frame(&self) -> Option<Frame> {
+        let pair = self.inner.encode(("a", "b"), true).ok()?;
+        let (ids, texts) = (pair.get_ids(), pair.get_sequence_ids());
+        let tokens_of = |text| {
+            let first = texts.iter().position(|&id| id == Some(text))?;
+            Some(first..texts.iter().rposition(|&id| id == Some(text))? + 1)
+        };
+        let (prompt, answer) = (tokens_of(0)?, tokens_of(1)?);
+        let separator = ids.get(prompt.end..answer.start)?;
+        Some([&ids[..prompt.start], separator, &ids[answer.end..]].map(<[u32]>::to_vec))
     }
 
     /// How much of `text` its `tokens` could stand for.

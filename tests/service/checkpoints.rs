@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Tiny, assert_fails, spanwatch, stdout};
+use crate::support::{Tiny, assert_fails, fixture, spanwatch, stdout};
 
 const QUERY: &str = "base_model.model.roberta.encoder.layer.0.attention.self.query";
 const REVISION: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -74,7 +74,6 @@ fn the_digest_is_that_of_the_files_one_after_another() {
 fn a_bad_field_is_named() {
     for (file, pointer, value, cause) in [
         ("spanwatch.json", "/format", json!(2), "format 2"),
-        ("spanwatch.json", "/incremental", json!(null), "only incremental detectors"),
         ("spanwatch.json", "/incremental/block_tokens", json!(0), "block_tokens"),
         ("spanwatch.json", "/incremental/prompt_window", json!(2), "prompt_window"),
         ("spanwatch.json", "/incremental/page_tokens", json!(-1), "incremental.page_tokens"),
@@ -108,15 +107,87 @@ fn broken_weights_are_refused() {
         fs::write(&path, contents).unwrap();
         assert_fails(&mut check(&model), &[cause]);
     }
-    fs::remove_file(&path).unwrap();
-    assert_fails(&mut check(&model), &["has no model.safetensors"]);
+    fs::rename(&path, model.path().join("pytorch_model.bin")).unwrap();
+    assert_fails(&mut check(&model), &["has no model.safetensors", "pickle"]);
 }
 
 #[test]
 fn an_adapter_that_would_merge_wrongly_is_refused() {
-    let (base, stray, dora) = (Tiny::new(), adapter("base_model.model.other"), adapter(QUERY));
-    dora.edit_json("adapter_config.json", |config| config["use_dora"] = json!(true));
-    for (adapter, cause) in [(stray, "other.lora_A.weight fits nothing"), (dora, "use_dora")] {
-        assert_fails(check(&adapter).arg("--base-model").arg(base.path()), &[cause]);
+    let (base, stray) = (Tiny::new(), adapter("base_model.model.other"));
+    let cause = "other.lora_A.weight fits nothing";
+    assert_fails(check(&stray).arg("--base-model").arg(base.path()), &[cause]);
+
+    for (option, value) in [
+        ("use_dora", json!(true)),
+        ("use_rslora", json!(true)),
+        ("rank_pattern", json!({ "q_proj": 4 })),
+        ("init_lora_weights", json!("pissa")),
+        ("alora_invocation_tokens", json!([5])),
+        ("future_config", json!({ "experts": 2 })),
+        ("peft_type", json!("IA3")),
+        ("task_type", json!("SEQ_CLS")),
+    ] {
+        let adapter = Tiny::copy_of(&fixture("eurobert-lora"));
+        adapter.edit_json("adapter_config.json", |config| config[option] = value);
+        assert_fails(&mut check(&adapter), &[option]);
     }
+}
+
+#[test]
+fn a_published_checkpoint_that_would_be_served_wrongly_is_refused() {
+    let yarn = json!({ "rope_type": "yarn", "factor": 4.0 });
+    for (name, key, value, cause) in [
+        ("modernbert", "architectures", json!(["ModernBertForMaskedLM"]), "not a token classifier"),
+        ("modernbert", "architectures", json!(["ModernBertForSequenceClassification"]), "Sequence"),
+        ("modernbert", "rope_parameters", json!({ "full_attention": yarn }), "yarn"),
+        ("modernbert", "rope_scaling", json!({ "type": "linear" }), "linear"),
+        ("modernbert", "layer_types", json!(["full_attention"]), "layer_types"),
+        ("modernbert", "num_hidden_layers", json!(2), "model.layers.2.attn.Wo.weight fits nothing"),
+        ("modernbert", "norm_bias", json!(true), "no tensor model.layers.0.mlp_norm.bias"),
+        ("modernbert", "num_attention_heads", json!(16), "must be even"),
+        ("modernbert", "hidden_activation", json!("relu"), "hidden_activation"),
+        ("modernbert-biased", "mlp_bias", json!(false), "mlp.Wi.bias fits nothing"),
+        ("eurobert", "rope_parameters", yarn.clone(), "yarn"),
+        ("eurobert", "rope_parameters", json!(null), "rope_theta"),
+        ("eurobert", "num_key_value_heads", json!(4), "num_key_value_heads"),
+        ("eurobert", "num_key_value_heads", json!(3), "k_proj.weight has the shape [8, 24]"),
+        ("xlm-roberta", "pad_token_id", json!(1020), "window must be at least"),
+    ] {
+        let model = Tiny::copy_of(&fixture(name));
+        model.edit_json("config.json", |config| config[key] = value);
+        assert_fails(&mut check(&model), &[cause]);
+    }
+}
+
+#[test]
+fn a_head_for_other_labels_is_refused() {
+    let model = Tiny::copy_of(&fixture("modernbert"));
+    let shapes = [("classifier.weight".to_owned(), vec![9, 16])];
+    model.write_tensors("model.safetensors", &shapes, |_, _| {});
+    assert_fails(&mut check(&model), &["2 labels", "classifier.weight has the shape [9, 16]"]);
+}
+
+#[test]
+fn shards_count_in_the_digest_and_must_all_be_in_the_folder() {
+    let model = Tiny::copy_of(&fixture("eurobert"));
+    let script = "cat config.json tokenizer.json *.index.json model-*.safetensors | sha256sum";
+    let sum = Command::new("sh").args(["-c", script]).current_dir(model.path()).output().unwrap();
+    assert_eq!(
+        report(&mut check(&model))["model_digest"],
+        format!("sha256:{}", &stdout(sum)[..64])
+    );
+
+    fs::remove_file(model.path().join("model-00002-of-00002.safetensors")).unwrap();
+    assert_fails(&mut check(&model), &["has no model-00002-of-00002.safetensors"]);
+    let index = json!({ "weight_map": { "classifier.bias": "../other/model.safetensors" } });
+    model.write_json("model.safetensors.index.json", &index);
+    assert_fails(&mut check(&model), &["not a plain file name"]);
+}
+
+#[test]
+fn local_attention_refuses_a_layout_whose_positions_are_not_its_slots() {
+    let model = Tiny::copy_of(&fixture("modernbert"));
+    fs::copy(Tiny::new().path().join("spanwatch.json"), model.path().join("spanwatch.json"))
+        .unwrap();
+    assert_fails(&mut check(&model), &["local attention needs"]);
 }

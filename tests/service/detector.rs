@@ -12,7 +12,7 @@ const MUSEUM: &str = "The Harbour Museum is in Rotterdam. It opened in 1889 and 
 
 #[tokio::test]
 async fn a_word_cut_anywhere_is_still_one_word() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let answer = "The museum is in Amsterdam. It opened in 1950.";
     let whole = server.check(&scoring(MUSEUM), answer).await.unwrap();
     assert_eq!(flagged(&whole), ["Amsterdam", "1950"]);
@@ -26,7 +26,7 @@ async fn a_word_cut_anywhere_is_still_one_word() {
 
 #[tokio::test]
 async fn streams_with_opposite_evidence_never_mix() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let answer = "The museum has 40 rooms. It opened in 1889.";
     let (agrees, differs) = (scoring(MUSEUM), scoring(&MUSEUM.replace("1889", "1950")));
     let clean = server.check(&agrees, answer).await.unwrap();
@@ -47,7 +47,7 @@ async fn streams_with_opposite_evidence_never_mix() {
 
 #[tokio::test]
 async fn a_flag_shows_before_its_sentence_ends_and_counts_from_the_answers_start() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let mut call = server.call(&scoring(MUSEUM)).await;
     let early =
         call.exchange("The museum is in Rotterdam. It has 40 rooms. It opened in 1950 ").await;
@@ -60,7 +60,7 @@ async fn a_flag_shows_before_its_sentence_ends_and_counts_from_the_answers_start
 
 #[tokio::test]
 async fn both_kinds_of_offset_survive_characters_of_many_bytes() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let answer = "→ 🏛️ 港 Cafe\u{301}: it was designed by Rene\u{301} 李→🦊 Okonkwo in 1750.";
     let mut call = server.call(&scoring(MUSEUM)).await;
     for character in answer.chars() {
@@ -74,7 +74,7 @@ async fn both_kinds_of_offset_survive_characters_of_many_bytes() {
 
 #[tokio::test]
 async fn prompts_of_8_128_and_600_tokens_share_a_batch() {
-    let server = Server::default_detector(&[("step_tokens", "2048")]).await;
+    let server = Server::full_size(&[("step_tokens", "2048")]).await;
     let starts = [1, 16, 75].map(|times| scoring(&"The museum has 40 quiet rooms. ".repeat(times)));
     let check = async |start| server.check(start, "It has 45 rooms.").await.unwrap();
     // The others queue up behind the longest.
@@ -87,7 +87,7 @@ async fn prompts_of_8_128_and_600_tokens_share_a_batch() {
 
 #[tokio::test]
 async fn odd_text_is_valid_as_prompt_and_as_answer() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let unbroken = "spanwatch".repeat(556);
     for text in [
         "",
@@ -109,28 +109,28 @@ async fn odd_text_is_valid_as_prompt_and_as_answer() {
 
 #[tokio::test]
 async fn the_cache_holds_the_longest_prompt_and_costs_memory_only_while_used() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let refusal = server.check(&scoring(&"a ".repeat(32_769)), "").await.unwrap_err();
     assert!(refusal.message().contains("32768 tokens"), "{refusal}");
-    let idle_mib = server.resident_mib();
+    let idle_mib = server.memory_mib("VmRSS");
     assert!(idle_mib < 2000, "{idle_mib} MiB");
 
     let call = server.call(&scoring(&"a ".repeat(32_768))).await;
     server.await_metric("model_tokens_total", |tokens| tokens > 3000.0).await;
     let report = server.check(&scoring(MUSEUM), "It opened in 1950.").await.unwrap();
     assert_eq!(flagged(&report), ["1950"]);
-    let busy_mib = server.resident_mib();
+    let busy_mib = server.memory_mib("VmRSS");
 
     drop(call);
     server.await_metric("cache_used_bytes", |bytes| bytes == 0.0).await;
     server.check(&scoring(""), "Fine.").await.unwrap();
     assert!(server.metric("model_tokens_total").await < 16_000.0, "the prompt was not dropped");
-    assert!(server.resident_mib() + 150 < busy_mib);
+    assert!(server.memory_mib("VmRSS") + 150 < busy_mib);
 }
 
 #[tokio::test]
 async fn the_python_example_prints_the_wrong_facts() {
-    let server = Server::default_detector(&[]).await;
+    let server = Server::full_size(&[]).await;
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut python = Command::new("python3");
     python.arg(root.join("examples/client.py")).arg(&server.grpc);

@@ -1,13 +1,14 @@
-//! The default detector against Hugging Face transformers, run on it without a cache.
+//! The shipped detectors against Hugging Face transformers, run on them without a cache.
 
 use futures::future::join_all;
 use serde::Deserialize;
 use spanwatch::proto::Report;
 
-use crate::support::{Server, assert_sound, scoring, words};
+use crate::support::{ENGLISH, Server, assert_sound, scoring, words};
 
-const F32_TOLERANCE: f32 = 1e-3;
+const F32_TOLERANCE: f32 = 1e-4;
 const BF16_TOLERANCE: f32 = 0.1;
+const DETECTORS: [&str; 2] = ["multilingual-base", ENGLISH];
 
 /// Offsets are code points.
 #[derive(Deserialize)]
@@ -21,9 +22,11 @@ struct Case {
 }
 
 impl Case {
-    fn all() -> Vec<Self> {
-        let lines = include_str!("../fixtures/multilingual-base.jsonl").lines();
-        let cases: Vec<Self> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    fn all(detector: &str) -> Vec<Self> {
+        let name = detector.trim_start_matches("detectors/");
+        let text = std::fs::read_to_string(format!("tests/fixtures/{name}.jsonl")).unwrap();
+        let cases: Vec<Self> =
+            text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert_eq!(cases.len(), 16);
         cases
     }
@@ -60,42 +63,46 @@ async fn largest_error(server: &Server, cases: &[Case]) -> f32 {
 }
 
 #[tokio::test]
-async fn each_case_matches_alone() {
-    let server = Server::default_detector(&[]).await;
-    for case in Case::all() {
-        case.assert_matches(&server.check(&scoring(&case.prompt), &case.answer).await.unwrap());
-    }
-}
-
-#[tokio::test]
-async fn all_cases_match_when_streamed_together() {
-    let server = Server::default_detector(&[]).await;
-    let calls = Case::all().into_iter().map(async |case| {
-        let mut call = server.call(&scoring(&case.prompt)).await;
-        for chunk in words(&case.answer).collect::<Vec<_>>().chunks(5) {
-            call.exchange(&chunk.concat()).await;
+async fn each_case_matches_alone_and_when_all_are_streamed_together() {
+    for detector in DETECTORS {
+        let (server, cases) =
+            (Server::full_size(&[("model", detector)]).await, Case::all(detector));
+        for case in &cases {
+            case.assert_matches(&server.check(&scoring(&case.prompt), &case.answer).await.unwrap());
         }
-        case.assert_matches(&call.finish().await.unwrap());
-    });
-    join_all(calls).await;
-    let passes = server.metric("batch_streams_count").await;
-    assert!(server.metric("batch_streams_sum").await > passes, "no pass was shared");
+        let calls = cases.iter().map(async |case| {
+            let mut call = server.call(&scoring(&case.prompt)).await;
+            for chunk in words(&case.answer).collect::<Vec<_>>().chunks(5) {
+                call.exchange(&chunk.concat()).await;
+            }
+            case.assert_matches(&call.finish().await.unwrap());
+        });
+        join_all(calls).await;
+        let passes = server.metric("batch_streams_count").await;
+        assert!(server.metric("batch_streams_sum").await > passes, "no pass was shared");
+    }
 }
 
 /// Only short cases, since many CPUs have no bf16 instructions.
 #[tokio::test]
 async fn short_cases_agree_in_bf16() {
-    let server = Server::default_detector(&[("dtype", "bf16")]).await;
-    assert!(largest_error(&server, &Case::all()[..6]).await <= BF16_TOLERANCE);
+    for detector in DETECTORS {
+        let server = Server::full_size(&[("model", detector), ("dtype", "bf16")]).await;
+        assert!(largest_error(&server, &Case::all(detector)[..6]).await <= BF16_TOLERANCE);
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs an NVIDIA GPU"]
 async fn all_cases_agree_on_cuda() {
-    // f32 goes through SDPA, and bf16 through flash attention.
-    for (dtype, tolerance) in [("f32", F32_TOLERANCE), ("bf16", BF16_TOLERANCE)] {
-        let server = Server::default_detector(&[("device", "cuda"), ("dtype", dtype)]).await;
-        print!("{}", server.log());
-        assert!(largest_error(&server, &Case::all()).await <= tolerance, "{dtype}");
+    for detector in DETECTORS {
+        // f32 goes through SDPA, and bf16 through flash attention.
+        for (dtype, tolerance) in [("f32", F32_TOLERANCE), ("bf16", BF16_TOLERANCE)] {
+            let settings = [("model", detector), ("device", "cuda"), ("dtype", dtype)];
+            let server = Server::full_size(&settings).await;
+            print!("{}", server.log());
+            let error = largest_error(&server, &Case::all(detector)).await;
+            assert!(error <= tolerance, "{detector} in {dtype}");
+        }
     }
 }

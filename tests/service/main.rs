@@ -1,17 +1,25 @@
 //! Tests of the real binary, over real gRPC and HTTP on loopback.
 //!
-//! Tests of what is flagged use the default detector. The rest use a tiny model with seeded random
-//! weights, which runs the same code.
+//! Tests of what is flagged use the shipped detectors. The rest use tiny models with seeded random
+//! weights, which run the same code.
 
 #![allow(clippy::unwrap_used, reason = "a failed unwrap fails the test")]
 
+mod admin;
+mod admin_access;
+mod architectures;
 mod bad_input;
 mod checkpoints;
 mod command_line;
+mod config_watch;
 mod detector;
 mod golden;
 mod lifecycle;
+mod pair;
+mod pair_windows;
 mod properties;
 mod settings;
 mod streaming;
 mod support;
+mod swaps;
+mod templates;

@@ -6,10 +6,11 @@ use std::cell::Cell;
 use futures::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
+use serde_json::json;
 use spanwatch::proto::Report;
 use tokio::runtime::Runtime;
 
-use crate::support::{Server, assert_same_result, assert_sound, scoring};
+use crate::support::{Server, Tiny, assert_same_result, assert_sound, fixture, scoring};
 
 const PIECES: &[&str] = &[
     "the",
@@ -91,9 +92,14 @@ async fn send(server: &Server, stream: &Stream) -> Report {
     call.finish().await.unwrap()
 }
 
-fn assert_chunking_never_matters(settings: &[(&str, &str)], most_streams: usize, cases: u32) {
+fn assert_chunking_never_matters(
+    model: &Tiny,
+    settings: &[(&str, &str)],
+    most_streams: usize,
+    cases: u32,
+) {
     let runtime = Runtime::new().unwrap();
-    let server = runtime.block_on(Server::tiny(settings));
+    let server = runtime.block_on(Server::of(&model.source(), settings));
     let spans = Cell::new(0);
     let compare = async |streams: Vec<Stream>| {
         let reports = join_all(streams.iter().map(|stream| send(&server, stream))).await;
@@ -119,15 +125,36 @@ fn assert_chunking_never_matters(settings: &[(&str, &str)], most_streams: usize,
 
 #[test]
 fn any_chunking_gives_the_result_of_check() {
-    assert_chunking_never_matters(&[], 1, 100);
+    assert_chunking_never_matters(&Tiny::new(), &[], 1, 100);
 }
 
 #[test]
 fn so_it_does_among_other_streams() {
-    assert_chunking_never_matters(&[], 8, 30);
+    assert_chunking_never_matters(&Tiny::new(), &[], 8, 30);
 }
 
 #[test]
 fn so_it_does_when_steps_are_too_small_for_every_update() {
-    assert_chunking_never_matters(&[("step_tokens", "8")], 12, 15);
+    assert_chunking_never_matters(&Tiny::new(), &[("step_tokens", "8")], 12, 15);
+}
+
+#[test]
+fn so_it_does_with_rotary_positions_and_local_attention() {
+    for name in ["modernbert", "eurobert"] {
+        let model = Tiny::copy_of(&fixture(name));
+        let layout = json!({
+            "prompt_window": 900, "first_position": 0, "page_tokens": 60, "block_tokens": 24,
+            "open_id": 0, "close_id": 2,
+        });
+        model.write_json("spanwatch.json", &json!({ "format": 1, "incremental": layout }));
+        assert_chunking_never_matters(&model, &[], 4, 8);
+    }
+}
+
+#[test]
+fn so_it_does_for_a_pair_model_in_one_window_in_many_and_past_the_cap() {
+    let model = Tiny::copy_of(&fixture("modernbert"));
+    for settings in [&[][..], &[("window", "256")], &[("window", "96"), ("max_pair_passes", "4")]] {
+        assert_chunking_never_matters(&model, settings, 4, 8);
+    }
 }

@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 pub use call::{Call, assert_same_result, assert_sound, flagged, scoring, words};
 pub use server::Server;
-pub use tiny::{POISON, Tiny};
+pub use tiny::{ENGLISH, POISON, Tiny, fixture};
 
 /// The binary, with none of the settings or library paths of whoever runs the tests.
 pub fn spanwatch() -> Command {
@@ -16,7 +16,7 @@ pub fn spanwatch() -> Command {
         command.env_remove(name);
     }
     command.env_remove("LD_LIBRARY_PATH").env_remove("LIBTORCH").env_remove("CLICOLOR_FORCE");
-    command.env("SPANWATCH_DEVICE", "cpu");
+    command.env("SPANWATCH_DEVICE", "cpu").env("SPANWATCH_ADMIN_LISTEN", "127.0.0.1:0");
     command
 }
 

@@ -1,18 +1,15 @@
 //! One face for a model in this process, and for a server.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 
+use crate::cli::connect::connect;
 use crate::proto::verifier_client::VerifierClient;
 use crate::proto::{CheckRequest, Report, VerifyRequest};
 use crate::{Settings, Verifier};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Client {
     Local(Verifier),
@@ -25,12 +22,7 @@ impl Client {
     }
 
     pub async fn connect(address: &str) -> Result<Self> {
-        let url = format!("http://{}", address.trim_start_matches("http://"));
-        let endpoint = Endpoint::from_shared(url).context("--server must be HOST:PORT")?;
-        let channel =
-            endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
-                anyhow!("cannot reach a server at {address}: {}", anyhow!(error).root_cause())
-            })?;
+        let channel = connect(address, None).await?;
         // The last report on a long answer can pass gRPC's usual 4 MiB.
         Ok(Self::Remote(VerifierClient::new(channel).max_decoding_message_size(usize::MAX)))
     }
@@ -56,9 +48,4 @@ impl Client {
             }
         }
     }
-}
-
-/// A status's message names the cause, and the rest of it is noise to a person.
-pub fn explain(status: Status) -> anyhow::Error {
-    anyhow!("{}", status.message())
 }

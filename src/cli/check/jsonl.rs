@@ -10,8 +10,9 @@ use futures::{StreamExt, TryStreamExt, future};
 use serde_json::{Map, Value, json};
 use tonic::Code;
 
-use super::client::{self, Client};
-use super::json;
+use super::client::Client;
+use crate::cli::connect::explain;
+use crate::cli::json;
 use crate::proto::{CheckRequest, Report, Start};
 
 /// Enough lines at once to fill the model's batches.
@@ -62,7 +63,7 @@ async fn check(client: &Client, request: CheckRequest) -> Result<Report> {
             Err(status) if status.code() == Code::ResourceExhausted => {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
-            result => return result.map_err(client::explain),
+            result => return result.map_err(explain),
         }
     }
 }
@@ -87,6 +88,7 @@ fn parse(line: &[u8], options: &Start, ignored: &mut BTreeSet<String>) -> Result
             ("prompt", Value::String(text)) => start.prompt = text,
             ("answer", Value::String(text)) => answer = Some(text),
             ("request_id", Value::String(text)) => start.request_id = text,
+            ("language", Value::String(tag)) => start.language = tag,
             ("prompt" | "answer" | "request_id", _) => bail!("{name} must be a string"),
             ("context", Value::String(text)) => start.context = vec![text],
             ("context", passages) => {

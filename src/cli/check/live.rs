@@ -66,7 +66,7 @@ impl Screen {
             self.terminal.write_line(&paint(&row))?;
             let is_settled =
                 row.iter().all(|cell| matches!(cell.look, Look::Clean | Look::Flagged));
-            if self.live_rows == 0 && is_settled && (done || rows.peek().is_some()) {
+            if done || (self.live_rows == 0 && is_settled && rows.peek().is_some()) {
                 left_behind = row.last().map(|cell| cell.end_byte);
             } else {
                 self.live_rows += 1;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use console::{Term, style};
 
 use super::live::{Cell, Look, Screen};
+use crate::cli::printable;
 use crate::proto::{Coverage, Report, Span};
 
 /// On a colour terminal, text shows as it arrives and is redrawn until it settles. Elsewhere each
@@ -101,7 +102,9 @@ impl Marked {
     }
 
     fn print_settled(&self, done: bool) -> io::Result<usize> {
-        let cells = self.cells().take_while(|cell| cell.end_byte <= self.settled_bytes);
+        // A pair model may leave the end of an answer unchecked, which the summary says.
+        let end = if done { self.answer.len() } else { self.settled_bytes };
+        let cells = self.cells().take_while(|cell| cell.end_byte <= end);
         let mut text = String::new();
         for run in cells.collect::<Vec<_>>().chunk_by(|a, b| a.look == b.look) {
             let (open, close) = if run[0].look == Look::Flagged { ("[[", "]]") } else { ("", "") };
@@ -113,17 +116,6 @@ impl Marked {
         let mut out = io::stdout().lock();
         out.write_all(text.as_bytes())?;
         out.flush()?;
-        Ok(self.settled_bytes)
-    }
-}
-
-/// Keeps an answer from steering the terminal, or from reordering the marks around it.
-fn printable(character: char) -> char {
-    match character {
-        '\n' => '\n',
-        '\t' | '\r' => ' ',
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
-        control if control.is_control() => char::REPLACEMENT_CHARACTER,
-        other => other,
+        Ok(end)
     }
 }

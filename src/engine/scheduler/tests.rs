@@ -1,7 +1,8 @@
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::*;
-use crate::text::{Layout, Token};
+use crate::engine::Block;
+use crate::text::{IncrementalLayout, Layout, PairLayout};
 
 /// With a prompt of one window, a stream takes 16 slots.
 const STREAM_BYTES: usize = 16 * 16;
@@ -9,7 +10,7 @@ const EVICT_AFTER: Duration = Duration::from_secs(10);
 
 /// A scheduler with a clock that the test moves. Each stream's tokens all have one id, its mark.
 struct Bench {
-    scheduler: Scheduler,
+    scheduler: Scheduler<char>,
     now: Instant,
     inboxes: BTreeMap<u32, (StreamId, UnboundedReceiver<Delivery>)>,
 }
@@ -23,9 +24,18 @@ impl Bench {
     }
 
     fn admit(&mut self, mark: u32, windows: usize) -> Result<(), Error> {
+        let layout = Layout::Incremental(IncrementalLayout::SMALL);
+        self.admit_to('i', mark, Queue::new(&layout, &vec![mark; 4 * windows]))
+    }
+
+    fn admit_pair(&mut self, model: char, mark: u32) {
+        let layout = Layout::Pair(PairLayout::new(Default::default(), 8, 0).unwrap());
+        self.admit_to(model, mark, Queue::new(&layout, &[])).unwrap();
+    }
+
+    fn admit_to(&mut self, model: char, mark: u32, queue: Queue) -> Result<(), Error> {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let queue = Queue::new(&Layout::SMALL, &vec![mark; 4 * windows]);
-        let id = self.scheduler.admit(queue, CacheShape::SMALL, sender, self.now)?;
+        let id = self.scheduler.admit(model, queue, CacheShape::SMALL, sender, self.now)?;
         self.inboxes.insert(mark, (id, inbox));
         Ok(())
     }
@@ -39,14 +49,17 @@ impl Bench {
     }
 
     /// Blocks are `(slot, tokens)`.
-    fn submit(&mut self, mark: u32, closed: &[(usize, usize)], open: Option<(usize, usize)>) {
-        let block = |(slot, tokens)| Block {
-            serial: 0,
-            slot,
-            tokens: vec![Token { id: mark, bytes: 0..0 }; tokens],
+    fn submit(
+        &mut self,
+        mark: u32,
+        closed: &[(usize, usize)],
+        open: impl IntoIterator<Item = (usize, usize)>,
+    ) {
+        let block = |(slot, tokens)| Block { serial: 0, slot, ids: vec![mark; tokens] };
+        let work = Work {
+            closed: closed.iter().copied().map(block).collect(),
+            open: open.into_iter().map(block).collect(),
         };
-        let work =
-            Work { closed: closed.iter().copied().map(block).collect(), open: open.map(block) };
         self.scheduler.submit(self.inboxes[&mark].0, work, self.now);
     }
 
@@ -54,7 +67,10 @@ impl Bench {
     fn step(&mut self) -> Vec<(u32, Range<usize>)> {
         let Some(step) = self.scheduler.plan(self.now) else { return Vec::new() };
         let segments = step.batch.segments();
-        let seen = segments.iter().map(|segment| (segment.ids[1], segment.keys.clone())).collect();
+        let seen = segments.iter().map(|segment| {
+            (segment.ids[1], segment.slots.as_ref().map_or(0..0, |slots| slots.keys.clone()))
+        });
+        let seen = seen.collect();
         let scored = segments.iter().filter(|segment| segment.scored);
         let scores = scored.flat_map(|segment| &segment.ids).map(|&id| id as f32).collect();
         self.scheduler.complete(step, Ok(scores), self.now);
@@ -198,6 +214,31 @@ fn a_failed_step_fails_only_its_own_streams() {
     bench.submit(20, &[(0, 2)], None);
     bench.step();
     assert_eq!(bench.delivered(20), Ok(vec![Some(vec![20.0; 2])]));
+}
+
+#[test]
+fn models_take_turns_and_pairs_need_no_cache() {
+    let mut bench = Bench::new(8, 1);
+    bench.prepare(&[10]);
+    for (model, mark) in [('a', 20), ('b', 30), ('a', 40)] {
+        bench.admit_pair(model, mark);
+        bench.submit(mark, &[(0, 4); 2], None);
+    }
+    bench.submit(10, &[(0, 2)], None);
+    let steps: Vec<_> = (0..5).map(|_| bench.marks()).collect();
+    assert_eq!(steps, [vec![10], vec![20, 40], vec![30, 30], vec![20, 40], vec![]]);
+}
+
+#[test]
+fn a_draft_of_several_passes_is_finished_or_skipped_whole() {
+    let mut bench = Bench::new(4, 1);
+    for mark in [10, 20, 30] {
+        bench.admit_pair('a', mark);
+        bench.submit(mark, &[], [(0, 4); 3]);
+    }
+    let served: Vec<_> = (0..7).flat_map(|_| bench.marks()).collect();
+    assert_eq!(served, [10, 10, 10, 20, 20, 20]);
+    assert_eq!(bench.delivered(30), Ok(vec![None; 3]));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! A PEFT LoRA adapter, merged into its base's weights as they load.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,73 +7,99 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tch::Tensor;
 
+use super::shards::Shards;
 use super::tensors::Tensors;
 use super::{File, Source};
 
+pub const CONFIG: &str = "adapter_config.json";
 /// What PEFT puts before the base's tensor names.
 const PREFIX: &str = "base_model.model.";
 
-/// Options that change how an adapter is merged. Ignoring one would give wrong scores.
-const UNSUPPORTED_OPTIONS: [&str; 6] = [
-    "use_dora",
-    "use_rslora",
+/// Options that change how an adapter is applied. Ignoring one would give wrong scores.
+const UNSUPPORTED_OPTIONS: [&str; 8] = [
     "fan_in_fan_out",
     "rank_pattern",
     "alpha_pattern",
     "layer_replication",
+    "lora_bias",
+    "trainable_token_indices",
+    "target_parameters",
+    "alora_invocation_tokens",
 ];
+/// The values of `init_lora_weights` that leave the base's weights as they are.
+const PLAIN_INITIALISATIONS: [&str; 3] = ["gaussian", "orthogonal", "eva"];
 
 #[derive(Deserialize)]
 struct Config {
-    peft_type: String,
+    task_type: Option<String>,
     base_model_name_or_path: String,
+    revision: Option<String>,
     r: NonZeroU32,
     lora_alpha: f64,
     #[serde(flatten)]
     options: Map<String, Value>,
 }
 
+/// Whether this option, with this value, asks for more than plain LoRA.
+fn is_unsupported(option: &str, value: &Value) -> bool {
+    match (option, value) {
+        (_, Value::Null | Value::Bool(false)) | ("eva_config", _) => false,
+        (_, Value::Object(entries)) if entries.is_empty() => false,
+        ("init_lora_weights", Value::String(kind)) => {
+            !PLAIN_INITIALISATIONS.contains(&kind.as_str())
+        }
+        // PEFT names its variants so, and keeps adding them.
+        _ if option.starts_with("use_") || option.ends_with("_config") => true,
+        _ => UNSUPPORTED_OPTIONS.contains(&option),
+    }
+}
+
 pub struct AdapterFiles {
     config: Config,
     config_file: File,
-    tensors: File,
+    shards: Shards,
 }
 
 impl AdapterFiles {
     /// `None` if the source is not an adapter.
     pub fn find(source: &Source) -> Result<Option<Self>> {
-        let Some(config_file) = source.find("adapter_config.json")? else { return Ok(None) };
-        let config: Config = config_file.json()?;
-        ensure!(config.peft_type == "LORA", "{config_file}: peft_type must be LORA");
-        let is_set = |option: &&str| match config.options.get(*option) {
-            None | Some(Value::Null | Value::Bool(false)) => false,
-            Some(Value::Object(entries)) => !entries.is_empty(),
-            Some(_) => true,
-        };
-        if let Some(option) = UNSUPPORTED_OPTIONS.into_iter().find(is_set) {
-            bail!("{config_file}: the option {option} is not supported");
+        #[derive(Deserialize)]
+        struct Method {
+            peft_type: String,
         }
-        Ok(Some(Self { config, config_file, tensors: source.open("adapter_model.safetensors")? }))
+
+        let Some(file) = source.find(CONFIG)? else { return Ok(None) };
+        // This comes first, since other methods lack LoRA's fields.
+        let Method { peft_type } = file.json()?;
+        ensure!(peft_type == "LORA", "{file}: peft_type must be LORA, not {peft_type:?}");
+        let config: Config = file.json()?;
+        if let Some(task) = config.task_type.as_ref().filter(|task| *task != "TOKEN_CLS") {
+            bail!("{file}: task_type must be TOKEN_CLS, not {task:?}");
+        }
+        if let Some((option, _)) =
+            config.options.iter().find(|(key, value)| is_unsupported(key, value))
+        {
+            bail!("{file}: the option {} is not supported", option.escape_debug());
+        }
+        Ok(Some(Self { config, config_file: file, shards: Shards::open(source, "adapter_model")? }))
     }
 
-    pub fn base(&self) -> Result<Source> {
-        let base = self.config.base_model_name_or_path.parse();
-        base.with_context(|| format!("{}: base_model_name_or_path", self.config_file))
+    /// `revision` overrides the adapter's own.
+    pub fn base(&self, revision: Option<&str>) -> Result<Source> {
+        let base = self.config.base_model_name_or_path.parse::<Source>();
+        let base =
+            base.with_context(|| format!("{}: base_model_name_or_path", self.config_file))?;
+        base.pinned(revision.or(self.config.revision.as_deref()))
     }
 
-    pub fn files(&self) -> [&File; 2] {
-        [&self.config_file, &self.tensors]
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        [&self.config_file].into_iter().chain(self.shards.files())
     }
 
     pub fn load(&self) -> Result<Adapter<'_>> {
-        let tensors = Tensors::new(&self.tensors)?;
         let rank = self.config.r.get();
-        Ok(Adapter {
-            unused: RefCell::new(tensors.names().into_iter().collect()),
-            tensors,
-            rank,
-            scale: self.config.lora_alpha / f64::from(rank),
-        })
+        let scale = self.config.lora_alpha / f64::from(rank);
+        Ok(Adapter { tensors: self.shards.tensors()?, rank, scale })
     }
 }
 
@@ -83,7 +107,6 @@ pub struct Adapter<'a> {
     tensors: Tensors<'a>,
     rank: u32,
     scale: f64,
-    unused: RefCell<BTreeSet<String>>,
 }
 
 impl Adapter<'_> {
@@ -107,19 +130,17 @@ impl Adapter<'_> {
 
     /// A tensor that nothing asked for means that the adapter was made for another model.
     pub fn ensure_used(&self) -> Result<()> {
-        match self.unused.borrow().first() {
+        match self.tensors.unread().first().map(|name| name.escape_debug()) {
             Some(name) => bail!("the adapter's tensor {name} fits nothing in the base model"),
             None => Ok(()),
         }
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.tensors.contains(&format!("{PREFIX}{name}"))
     }
 
     fn take(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
-        let name = format!("{PREFIX}{name}");
-        self.unused.borrow_mut().remove(&name);
-        self.tensors.read(&name, shape)
+        self.tensors.read(&format!("{PREFIX}{name}"), shape)
     }
 }

@@ -3,9 +3,10 @@
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::SystemTime;
 use std::{fmt, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use crate::decode;
@@ -19,7 +20,7 @@ pub struct File {
 
 enum Contents {
     Embedded(&'static [u8]),
-    Disk(fs::File),
+    Disk { file: fs::File, modified: SystemTime },
 }
 
 impl File {
@@ -34,7 +35,16 @@ impl File {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             result => result.with_context(|| format!("cannot open {name}"))?,
         };
-        Ok(Some(Self { name, size: file.metadata()?.len(), contents: Contents::Disk(file) }))
+        let metadata = file.metadata()?;
+        let contents = Contents::Disk { file, modified: metadata.modified()? };
+        Ok(Some(Self { name, size: metadata.len(), contents }))
+    }
+
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        if let Contents::Disk { file, modified } = &self.contents {
+            ensure!(file.metadata()?.modified()? == *modified, "{self} changed while it was read");
+        }
+        Ok(())
     }
 
     pub fn size(&self) -> u64 {
@@ -73,7 +83,7 @@ impl Read for Reader<'_> {
             Contents::Embedded(bytes) => {
                 bytes.get(self.offset as usize..).unwrap_or_default().read(buffer)?
             }
-            Contents::Disk(file) => file.read_at(buffer, self.offset)?,
+            Contents::Disk { file, .. } => file.read_at(buffer, self.offset)?,
         };
         self.offset += count as u64;
         Ok(count)

@@ -35,12 +35,18 @@ impl Repository {
         &self.name
     }
 
-    pub fn at(self, revision: &str) -> Self {
-        Self { revision: revision.into(), ..self }
+    pub fn is_owned_by(&self, owner: &str) -> bool {
+        self.owner.eq_ignore_ascii_case(owner)
     }
 
-    /// The file's path in the cache, or `None` if the repository has no such file. A cached file
-    /// of a pinned commit needs no network.
+    /// A revision becomes part of a URL, where `..` could lead to another owner.
+    pub fn at(&self, revision: &str) -> Result<Self> {
+        Self::parse(&format!("{}/{}@{revision}", self.owner, self.name))
+            .with_context(|| format!("{revision:?} is not a revision"))
+    }
+
+    /// The file's path in the cache, or `None` if the repository has no such file (offline: if
+    /// the cache has none). A cached file of a pinned commit needs no network.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
         let download = HFClientSync::new()?
             .model(&self.owner, &self.name)
@@ -51,13 +57,18 @@ impl Repository {
             .progress(Progress::new(DownloadBar::new(format!("{}/{file}", self.name))))
             .send();
         match download {
-            Err(HFError::EntryNotFound { .. }) => Ok(None),
+            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
             result => result.map(Some).with_context(|| {
                 format!(
                     "{self} is no folder, and fetching its {file} from the Hugging Face Hub failed"
                 )
             }),
         }
+    }
+
+    /// The cache keeps each commit's files in a folder of that name.
+    pub fn commit_of(&self, file: &str) -> Result<Option<String>> {
+        Ok(self.fetch(file)?.and_then(|path| Some(path.parent()?.file_name()?.to_str()?.into())))
     }
 }
 
@@ -68,7 +79,7 @@ impl fmt::Display for Repository {
 }
 
 /// hf-hub reads Hugging Face's other variables, but not this one.
-fn is_offline() -> bool {
+pub fn is_offline() -> bool {
     env::var("HF_HUB_OFFLINE")
         .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }

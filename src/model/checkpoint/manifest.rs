@@ -1,21 +1,25 @@
 //! `spanwatch.json`: how a checkpoint is to be served.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::File;
-use crate::text::Layout;
+use crate::text::IncrementalLayout;
 
 const FORMAT: u32 = 1;
 const DEFAULT_THRESHOLD: f32 = 0.5;
 
-pub const NOT_INCREMENTAL: &str =
-    "only incremental detectors are supported, which have `incremental` in a spanwatch.json";
-
 pub struct Manifest {
     pub threshold: f32,
     pub base_revision: Option<String>,
-    pub layout: Layout,
+    /// `None` for a pair model.
+    pub incremental: Option<IncrementalLayout>,
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self { threshold: DEFAULT_THRESHOLD, base_revision: None, incremental: None }
+    }
 }
 
 #[derive(Deserialize)]
@@ -30,7 +34,7 @@ struct Format1 {
     _format: u32,
     threshold: Option<f32>,
     base_revision: Option<String>,
-    incremental: Option<Layout>,
+    incremental: Option<IncrementalLayout>,
 }
 
 impl Manifest {
@@ -41,6 +45,6 @@ impl Manifest {
         let Format1 { threshold, base_revision, incremental, .. } = file.json()?;
         let threshold = threshold.unwrap_or(DEFAULT_THRESHOLD);
         ensure!((0.0..=1.0).contains(&threshold), "{file}: threshold must be from 0 to 1");
-        Ok(Self { threshold, base_revision, layout: incremental.context(NOT_INCREMENTAL)? })
+        Ok(Self { threshold, base_revision, incremental })
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail};
 
 use super::File;
-use super::hub::Repository;
+use super::hub::{self, Repository};
 
 pub const DEFAULT_MODEL: &str = "multilingual-base";
 
@@ -48,7 +48,7 @@ impl FromStr for Source {
 
 impl Source {
     /// What reports call a model from here.
-    pub(super) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         match self {
             Self::BuiltIn => DEFAULT_MODEL.into(),
             Self::Folder(path) => {
@@ -58,11 +58,19 @@ impl Source {
         }
     }
 
-    pub(super) fn pinned(self, revision: Option<&str>) -> Self {
+    pub(super) fn pinned(self, revision: Option<&str>) -> Result<Self> {
         match (self, revision) {
-            (Self::Hub(repository), Some(revision)) => Self::Hub(repository.at(revision)),
-            (source, _) => source,
+            (Self::Hub(repository), Some(revision)) => repository.at(revision).map(Self::Hub),
+            (source, _) => Ok(source),
         }
+    }
+
+    /// Fixes a Hub branch at the commit that the first of `files` comes from. So all files come
+    /// from one commit, and a rollback can return to it.
+    pub(super) fn at_one_commit(self, files: &[&str]) -> Result<Self> {
+        let Self::Hub(repository) = &self else { return Ok(self) };
+        let commit = files.iter().find_map(|file| repository.commit_of(file).transpose());
+        self.pinned(commit.transpose()?.as_deref())
     }
 
     /// `None` if the source has no such file.
@@ -80,7 +88,15 @@ impl Source {
     }
 
     pub(super) fn open(&self, name: &str) -> Result<File> {
-        self.find(name)?.with_context(|| format!("{self} has no {name}"))
+        self.find(name)?.with_context(|| self.lacks(name))
+    }
+
+    /// Says that `find` found nothing.
+    pub(super) fn lacks(&self, name: &str) -> String {
+        let is_cached_only = matches!(self, Self::Hub(_)) && hub::is_offline();
+        let place =
+            if is_cached_only { " in the Hub's cache, and HF_HUB_OFFLINE is set" } else { "" };
+        format!("{self} has no {}{place}", name.escape_debug())
     }
 }
 

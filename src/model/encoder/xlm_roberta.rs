@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tch::{TchError, Tensor};
 
-use super::{Encoder, Inputs, Shape};
+use super::{Encoder, Inputs, Shape, head_size};
 use crate::model::checkpoint::Weights;
-use crate::model::nn::{Attention, LayerNorm, Linear};
+use crate::model::nn::{Activation, Attention, Linear, Norm};
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -20,7 +20,8 @@ pub struct Config {
     num_hidden_layers: NonZeroU32,
     num_attention_heads: NonZeroU32,
     layer_norm_eps: f64,
-    hidden_act: String,
+    hidden_act: Activation,
+    pad_token_id: Option<u32>,
     position_embedding_type: Option<String>,
 }
 
@@ -34,26 +35,25 @@ pub struct XlmRoberta {
 impl XlmRoberta {
     pub fn new(config: &Config, weights: &Weights) -> Result<Self> {
         let (hidden, heads) = (config.hidden_size.get(), config.num_attention_heads.get());
-        ensure!(config.hidden_act == "gelu", "config.json: hidden_act must be gelu");
         ensure!(
             config.position_embedding_type.as_ref().is_none_or(|kind| kind == "absolute"),
             "config.json: position_embedding_type must be absolute"
         );
-        ensure!(
-            hidden.is_multiple_of(heads),
-            "config.json: hidden_size must be a multiple of num_attention_heads"
-        );
+        let head_size = head_size(config.hidden_size, config.num_attention_heads)?;
         let layers = config.num_hidden_layers.get() as usize;
         Ok(Self {
             embeddings: Embeddings::new(config, weights)?,
             layers: (0..layers).map(|i| Layer::new(i, config, weights)).collect::<Result<_>>()?,
-            classifier: weights.linear(&["classifier"], hidden, 2)?,
+            classifier: weights.classifier(hidden)?,
             shape: Shape {
                 vocabulary: config.vocab_size as usize,
                 positions: config.max_position_embeddings as usize,
+                first_position: config.pad_token_id.unwrap_or(1) as usize + 1,
                 layers,
+                query_heads: heads as usize,
                 key_heads: heads as usize,
-                head_size: (hidden / heads) as usize,
+                head_size: head_size as usize,
+                reach: None,
             },
         })
     }
@@ -80,7 +80,7 @@ struct Embeddings {
     words: Tensor,
     /// With the one token type that XLM-R uses already added.
     positions: Tensor,
-    norm: LayerNorm,
+    norm: Norm,
 }
 
 impl Embeddings {
@@ -97,6 +97,7 @@ impl Embeddings {
                 "roberta.embeddings.LayerNorm",
                 hidden,
                 config.layer_norm_eps,
+                true,
             )?,
         })
     }
@@ -113,6 +114,7 @@ struct Layer {
     query_key_value: Linear,
     attention_output: Output,
     intermediate: Linear,
+    activation: Activation,
     output: Output,
 }
 
@@ -124,9 +126,14 @@ impl Layer {
         Ok(Self {
             index,
             heads: config.num_attention_heads.get().into(),
-            query_key_value: weights.linear(&projections.map(name), hidden, hidden)?,
+            query_key_value: weights.fused(
+                &projections.map(|part| (name(part), hidden)),
+                hidden,
+                true,
+            )?,
             attention_output: Output::new(&name("attention.output"), hidden, config, weights)?,
-            intermediate: weights.linear(&[name("intermediate.dense")], hidden, inner)?,
+            intermediate: weights.linear(&name("intermediate.dense"), hidden, inner, true)?,
+            activation: config.hidden_act,
             output: Output::new(&name("output"), inner, config, weights)?,
         })
     }
@@ -142,9 +149,10 @@ impl Layer {
             self.query_key_value.forward(hidden)?.f_unflatten(1, [3, self.heads, -1])?;
         let queries = projected.f_select(1, 0)?.f_narrow(0, 0, kept)?;
         let (keys, values) = (projected.f_select(1, 1)?, projected.f_select(1, 2)?);
-        let attended = attention.attend(self.index, &queries, &keys, &values)?.f_flatten(1, 2)?;
+        let attended =
+            attention.attend(self.index, None, &queries, &keys, &values)?.f_flatten(1, 2)?;
         let hidden = self.attention_output.forward(&attended, &hidden.f_narrow(0, 0, kept)?)?;
-        let inner = self.intermediate.forward(&hidden)?.f_gelu("none")?;
+        let inner = self.activation.apply(&self.intermediate.forward(&hidden)?)?;
         self.output.forward(&inner, &hidden)
     }
 }
@@ -152,18 +160,19 @@ impl Layer {
 /// The end of each half of a layer: project, add the residual, normalise.
 struct Output {
     dense: Linear,
-    norm: LayerNorm,
+    norm: Norm,
 }
 
 impl Output {
     fn new(name: &str, inputs: u32, config: &Config, weights: &Weights) -> Result<Self> {
         let hidden = config.hidden_size.get();
         Ok(Self {
-            dense: weights.linear(&[format!("{name}.dense")], inputs, hidden)?,
+            dense: weights.linear(&format!("{name}.dense"), inputs, hidden, true)?,
             norm: weights.layer_norm(
                 &format!("{name}.LayerNorm"),
                 hidden,
                 config.layer_norm_eps,
+                true,
             )?,
         })
     }

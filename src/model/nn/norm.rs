@@ -1,16 +1,21 @@
-//! Layer normalisation.
+//! Normalisation of each token's hidden state.
 
 use tch::{TchError, Tensor};
 
-pub struct LayerNorm {
-    pub weight: Tensor,
-    pub bias: Tensor,
-    pub epsilon: f64,
+pub enum Norm {
+    Layer { weight: Tensor, bias: Option<Tensor>, epsilon: f64 },
+    Rms { weight: Tensor, epsilon: f64 },
 }
 
-impl LayerNorm {
+impl Norm {
     pub fn forward(&self, input: &Tensor) -> Result<Tensor, TchError> {
-        let width = self.weight.size();
-        input.f_layer_norm(width, Some(&self.weight), Some(&self.bias), self.epsilon, false)
+        match self {
+            Self::Layer { weight, bias, epsilon } => {
+                input.f_layer_norm(weight.size(), Some(weight), bias.as_ref(), *epsilon, false)
+            }
+            Self::Rms { weight, epsilon } => {
+                input.f_rms_norm(weight.size(), Some(weight), *epsilon)
+            }
+        }
     }
 }

@@ -110,7 +110,9 @@ pub fn assert_sound(report: &Report, answer: &str) {
     assert!(report.settled_bytes <= report.scored_bytes);
     assert!(report.scored_bytes <= report.received_bytes);
     assert!(report.received_bytes as usize <= answer.len());
-    assert!(!report.done || report.settled_bytes as usize == answer.len());
+    assert!(!report.done || report.received_bytes as usize == answer.len());
+    let is_cut = report.reason.contains("leaves out the answer");
+    assert!(!report.done || is_cut || report.settled_bytes as usize == answer.len());
     assert!((0.0..=1.0).contains(&report.risk));
     if report.spans.is_empty() && report.tokens.is_empty() {
         return;

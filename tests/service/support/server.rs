@@ -4,8 +4,9 @@ use std::fs;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use spanwatch::proto::admin_client::AdminClient;
 use spanwatch::proto::verifier_client::VerifierClient;
-use spanwatch::proto::{CheckRequest, Report, Start};
+use spanwatch::proto::{CheckRequest, ListModelsRequest, LoadModelRequest, Model, Report, Start};
 use tempfile::NamedTempFile;
 use tokio::sync::{Mutex, MutexGuard};
 use tonic::Status;
@@ -18,11 +19,13 @@ const START_TIMEOUT: Duration = Duration::from_secs(1800);
 const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(10);
 
-/// The default detector takes about 2 GB, so only one test at a time loads it.
-static DEFAULT_DETECTOR: Mutex<()> = Mutex::const_new(());
+/// A full-size model takes up to 2 GB, so only one test at a time loads one.
+static FULL_SIZE: Mutex<()> = Mutex::const_new(());
 
 pub struct Server {
     pub grpc: String,
+    /// Empty if there is no admin listener.
+    pub admin: String,
     http: String,
     process: Child,
     log: NamedTempFile,
@@ -30,27 +33,42 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn default_detector(settings: &[(&str, &str)]) -> Self {
-        let turn = DEFAULT_DETECTOR.lock().await;
+    /// The default detector, unless `settings` name another of full size.
+    pub async fn full_size(settings: &[(&str, &str)]) -> Self {
+        let turn = FULL_SIZE.lock().await;
         let mut server = Self::start(with_settings(settings), "ready").await;
         server.turn = Some(turn);
         server
     }
 
     pub async fn tiny(settings: &[(&str, &str)]) -> Self {
-        let model = Tiny::new();
+        Self::of(&Tiny::new().source(), settings).await
+    }
+
+    /// A server of a tiny model from `source`.
+    pub async fn of(source: &str, settings: &[(&str, &str)]) -> Self {
         let mut command = with_settings(settings);
-        command.env("SPANWATCH_MODEL", model.path()).env("SPANWATCH_THREADS", "1");
+        command.env("SPANWATCH_MODEL", source).env("SPANWATCH_THREADS", "1");
         Self::start(command, "ready").await
     }
 
     /// Starts serving with `command`, and waits for the log to say `awaited`.
-    pub async fn start(mut command: Command, awaited: &str) -> Self {
+    pub async fn start(command: Command, awaited: &str) -> Self {
+        Self::start_with(command, &[], awaited).await
+    }
+
+    pub async fn start_with(mut command: Command, flags: &[&str], awaited: &str) -> Self {
         let log = NamedTempFile::new().unwrap();
         command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
-        let process = command.stderr(log.reopen().unwrap()).spawn().unwrap();
-        let mut server =
-            Self { grpc: String::new(), http: String::new(), process, log, turn: None };
+        let process = command.args(flags).stderr(log.reopen().unwrap()).spawn().unwrap();
+        let mut server = Self {
+            grpc: String::new(),
+            admin: String::new(),
+            http: String::new(),
+            process,
+            log,
+            turn: None,
+        };
 
         let deadline = Instant::now() + START_TIMEOUT;
         let is_awaited =
@@ -61,8 +79,9 @@ impl Server {
             tokio::time::sleep(POLL).await;
         }
         let log = server.log();
-        let address = |key| log.split_whitespace().find_map(|word| word.strip_prefix(key)).unwrap();
-        (server.grpc, server.http) = (address("grpc=").into(), address("http=").into());
+        let address = |key| log.split_whitespace().find_map(|word| word.strip_prefix(key));
+        [server.grpc, server.http, server.admin] =
+            ["grpc=", "http=", "admin="].map(|key| address(key).unwrap_or_default().into());
         server
     }
 
@@ -90,6 +109,28 @@ impl Server {
         call
     }
 
+    pub async fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::connect(format!("http://{}", self.admin)).await.unwrap()
+    }
+
+    pub async fn load(&self, request: LoadModelRequest) -> Result<Model, Status> {
+        Ok(self.admin().await.load_model(request).await?.into_inner().model.unwrap())
+    }
+
+    pub async fn models(&self) -> Vec<Model> {
+        let listed = self.admin().await.list_models(ListModelsRequest::default()).await;
+        listed.unwrap().into_inner().models
+    }
+
+    /// Waits until `is_reached`, and shows the log if that takes too long.
+    pub async fn until(&self, is_reached: impl AsyncFn() -> bool) {
+        let deadline = Instant::now() + TIMEOUT;
+        while !is_reached().await {
+            assert!(Instant::now() < deadline, "timed out: {}", self.log());
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
     /// The status and the body of an HTTP route.
     pub async fn get(&self, path: &str) -> (u16, String) {
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
@@ -113,9 +154,14 @@ impl Server {
         }
     }
 
-    pub fn resident_mib(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// A line of the process's status, such as `VmRSS`.
+    pub fn memory_mib(&self, key: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(key)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
     }
 }

@@ -1,4 +1,4 @@
-//! A tiny XLM-R with seeded random weights, whose small windows and pages turn over often.
+//! Checkpoints in a folder that a test may edit.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,35 +8,48 @@ use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// The one token whose embedding is NaN.
+pub const ENGLISH: &str = "detectors/english-base";
+/// The one token whose embedding overflows, and so gives NaN.
 pub const POISON: &str = "☠";
 const HIDDEN: usize = 32;
 const LAYERS: usize = 3;
 const POSITIONS: usize = 80;
+
+/// One of the pair models that `make.py` there wrote.
+pub fn fixture(name: &str) -> String {
+    format!("tests/fixtures/tiny/{name}")
+}
 
 pub struct Tiny {
     parent: TempDir,
 }
 
 impl Tiny {
+    /// An incremental XLM-R with seeded random weights, whose windows and pages turn over often.
     pub fn new() -> Self {
-        let tiny = Self { parent: TempDir::new().unwrap() };
-        fs::create_dir(tiny.path()).unwrap();
-        let pieces = pieces();
+        Self::with_spare_mib(0)
+    }
+
+    /// The same, with embeddings that no token uses.
+    pub fn with_spare_mib(mib: usize) -> Self {
+        let (tiny, pieces) = (Self::empty(), pieces());
+        let vocabulary = pieces.len() + (mib << 20) / (4 * HIDDEN);
         tiny.write_json("tokenizer.json", &tokenizer(&pieces));
-        tiny.write_tensors("model.safetensors", &shapes(pieces.len()), |name, values| {
+        tiny.write_tensors("model.safetensors", &shapes(vocabulary), |name, values| {
             if name == "classifier.bias" {
                 // Centres the scores, so that about half of all words are flagged.
                 values[1] += 1.9;
             } else if name.contains("word_embeddings") {
-                values[HIDDEN * pieces.iter().position(|piece| piece == POISON).unwrap()] =
-                    f32::NAN;
+                let row = pieces.iter().position(|piece| piece == POISON).unwrap();
+                let row = &mut values[HIDDEN * row..][..HIDDEN];
+                row.fill(f32::MAX);
+                row[HIDDEN / 2..].fill(f32::MIN);
             }
         });
         tiny.write_json(
             "config.json",
             &json!({
-                "model_type": "xlm-roberta", "vocab_size": pieces.len(), "type_vocab_size": 1,
+                "model_type": "xlm-roberta", "vocab_size": vocabulary, "type_vocab_size": 1,
                 "max_position_embeddings": POSITIONS, "hidden_size": HIDDEN, "hidden_act": "gelu",
                 "intermediate_size": 2 * HIDDEN, "num_hidden_layers": LAYERS,
                 "num_attention_heads": 2, "layer_norm_eps": 1e-5,
@@ -50,6 +63,37 @@ impl Tiny {
             }}),
         );
         tiny
+    }
+
+    pub fn empty() -> Self {
+        let tiny = Self { parent: TempDir::new().unwrap() };
+        fs::create_dir(tiny.path()).unwrap();
+        tiny
+    }
+
+    pub fn copy_of(folder: &str) -> Self {
+        let tiny = Self::empty();
+        for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), tiny.path().join(file.file_name())).unwrap();
+        }
+        tiny
+    }
+
+    /// The English detector's weights, run as a pair model.
+    pub fn english_pair() -> Self {
+        let pair = Self::copy_of(ENGLISH);
+        pair.edit_json("spanwatch.json", |manifest| manifest["incremental"] = Value::Null);
+        pair
+    }
+
+    pub fn source(&self) -> String {
+        self.path().display().to_string()
+    }
+
+    pub fn edit_bytes(&self, file: &str, edit: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = fs::read(self.path().join(file)).unwrap();
+        edit(&mut bytes);
+        fs::write(self.path().join(file), bytes).unwrap();
     }
 
     pub fn path(&self) -> PathBuf {

@@ -1,0 +1,103 @@
+//! The `Admin` service over gRPC.
+
+mod access;
+
+use std::num::NonZeroU32;
+use std::sync::{Arc, OnceLock};
+
+use tonic::{Request, Response, Status};
+
+pub use access::Listener;
+
+use super::Verifier;
+use crate::engine::registry::{self, Listing, Registry};
+use crate::model::ModelSpec;
+use crate::proto::{
+    ListModelsRequest, ListModelsResponse, LoadModelRequest, LoadModelResponse, Model,
+    RollbackModelRequest, RollbackModelResponse, UnloadModelRequest, UnloadModelResponse,
+    admin_server,
+};
+
+pub struct Service {
+    pub verifier: Arc<OnceLock<Verifier>>,
+}
+
+impl Service {
+    fn registry(&self) -> Result<&Arc<Registry>, Status> {
+        let verifier = self.verifier.get();
+        verifier
+            .map(Verifier::registry)
+            .ok_or_else(|| Status::unavailable("the first models are still loading"))
+    }
+}
+
+#[tonic::async_trait]
+impl admin_server::Admin for Service {
+    async fn load_model(
+        &self,
+        request: Request<LoadModelRequest>,
+    ) -> Result<Response<LoadModelResponse>, Status> {
+        let (registry, request) = (self.registry()?, request.into_inner());
+        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        let spec = ModelSpec {
+            name: request.name,
+            source: given(request.source)
+                .ok_or_else(|| Status::invalid_argument("source is empty"))?,
+            base_model: given(request.base_model),
+            digest: given(request.digest),
+            templates: given(request.templates).map(Into::into),
+            template_language: given(request.template_language).map(Into::into),
+            window: NonZeroU32::new(request.window),
+        };
+        let listing = registry.load(spec, request.make_default).await.map_err(refusal)?;
+        Ok(Response::new(LoadModelResponse { model: Some(describe(listing, registry)) }))
+    }
+
+    async fn list_models(
+        &self,
+        _: Request<ListModelsRequest>,
+    ) -> Result<Response<ListModelsResponse>, Status> {
+        let registry = self.registry()?;
+        let models = registry.list().into_iter().map(|listing| describe(listing, registry));
+        Ok(Response::new(ListModelsResponse { models: models.collect() }))
+    }
+
+    async fn rollback_model(
+        &self,
+        request: Request<RollbackModelRequest>,
+    ) -> Result<Response<RollbackModelResponse>, Status> {
+        let registry = self.registry()?;
+        let listing = registry.roll_back(request.into_inner().name).await.map_err(refusal)?;
+        Ok(Response::new(RollbackModelResponse { model: Some(describe(listing, registry)) }))
+    }
+
+    async fn unload_model(
+        &self,
+        request: Request<UnloadModelRequest>,
+    ) -> Result<Response<UnloadModelResponse>, Status> {
+        self.registry()?.unload(request.into_inner().name).await.map_err(refusal)?;
+        Ok(Response::new(UnloadModelResponse {}))
+    }
+}
+
+fn describe(listing: Listing, registry: &Registry) -> Model {
+    let (detector, backend) = (&listing.detector, registry.backend());
+    Model {
+        name: detector.name.clone(),
+        source: detector.source.to_string(),
+        digest: detector.digest.clone(),
+        layout: detector.layout.name().into(),
+        device: backend.device_name(),
+        dtype: backend.dtype_name().into(),
+        open_streams: listing.open_streams.try_into().unwrap_or(u32::MAX),
+        is_default: listing.is_default,
+        is_retired: listing.is_retired,
+        previous_source: listing.previous_source.unwrap_or_default(),
+    }
+}
+
+fn refusal(error: registry::Error) -> Status {
+    let status = Status::from(error);
+    tracing::warn!(cause = status.message(), "a change to the models failed");
+    status
+}

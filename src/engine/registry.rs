@@ -1,0 +1,168 @@
+//! The models that serve, by name, and the changes to them.
+//!
+//! Changes run one at a time, in the order in which they came. Each does its slow part aside, then
+//! switches under a lock that is held for a moment.
+
+mod error;
+mod lineup;
+mod table;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::task;
+
+pub use error::Error;
+pub use lineup::Lineup;
+pub use table::Listing;
+
+use super::Served;
+use super::disposal::Disposal;
+use crate::model::{AllowedSources, Backend, ModelSpec, check_name};
+use crate::telemetry;
+use crate::text::Language;
+use table::Table;
+
+pub struct Registry {
+    table: Mutex<Table>,
+    /// What the settings asked for and got. Whoever holds it may make changes.
+    applied: Arc<tokio::sync::Mutex<Lineup>>,
+    backend: Backend,
+    allowed: AllowedSources,
+    /// Declared after the table, whose models it frees.
+    disposal: Disposal,
+}
+
+impl Registry {
+    /// Blocks until every model of `lineup` is ready, or one fails.
+    pub fn start(
+        lineup: Lineup,
+        allowed: AllowedSources,
+        backend: Backend,
+    ) -> anyhow::Result<Self> {
+        let registry = Self {
+            table: Mutex::new(Table::new(lineup.default.clone(), lineup.languages.clone())),
+            applied: Arc::new(lineup.clone().into()),
+            backend,
+            allowed,
+            disposal: Disposal::start()?,
+        };
+        for spec in lineup.models.into_values() {
+            registry.install(spec, false)?;
+        }
+        Ok(registry)
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// The model of this name; without one, that of the language, or else the default.
+    pub fn pick(&self, name: &str, language: &Language) -> Result<Arc<Served>, Error> {
+        self.table.lock().pick(name, language)
+    }
+
+    pub fn list(&self) -> Vec<Listing> {
+        self.table.lock().list()
+    }
+
+    /// Here and below, an empty name means the default model's.
+    pub async fn load(
+        self: &Arc<Self>,
+        spec: ModelSpec,
+        as_default: bool,
+    ) -> Result<Listing, Error> {
+        self.change(move |this, _| {
+            let known = this.table.lock().resolve(&spec.name);
+            let name = match known {
+                Ok(name) => name,
+                Err(_) => check_name(&spec.name).map(|()| spec.name).map_err(Error::Invalid)?,
+            };
+            this.install(ModelSpec { name, ..spec }, as_default)
+        })
+        .await
+    }
+
+    pub async fn roll_back(self: &Arc<Self>, name: String) -> Result<Listing, Error> {
+        self.change(move |this, _| {
+            let previous = this.table.lock().previous(&name)?;
+            this.install(previous, false)
+        })
+        .await
+    }
+
+    pub async fn unload(self: &Arc<Self>, name: String) -> Result<(), Error> {
+        self.change(move |this, _| this.remove(&name)).await
+    }
+
+    /// Makes those changes by which `wanted` differs from the lineup before it, so that what an
+    /// admin did to other models stays. Gives the failures, which a later call tries again.
+    pub async fn apply(self: &Arc<Self>, wanted: Lineup) -> Vec<Error> {
+        let failures = self.change(move |this, applied| Ok(this.converge(applied, &wanted))).await;
+        failures.unwrap_or_else(|error| vec![error])
+    }
+
+    /// A change that has begun runs to its end, even if its caller is gone.
+    async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&Self, &mut Lineup) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (this, mut turn) = (Arc::clone(self), Arc::clone(&self.applied).lock_owned().await);
+        task::spawn_blocking(move || change(&this, &mut turn)).await.unwrap_or(Err(Error::Panicked))
+    }
+
+    fn converge(&self, applied: &mut Lineup, wanted: &Lineup) -> Vec<Error> {
+        let mut failures = Vec::new();
+        for (name, spec) in &wanted.models {
+            let is_missing = wanted.routes_to(name) && self.table.lock().resolve(name).is_err();
+            if is_missing || applied.models.get(name) != Some(spec) {
+                match self.install(spec.clone(), false) {
+                    Ok(_) => drop(applied.models.insert(name.clone(), spec.clone())),
+                    Err(error) => failures.push(error),
+                }
+            }
+        }
+        // A model that was to take another's place may be among the failures.
+        if !failures.is_empty() {
+            return failures;
+        }
+        let default = Some(&wanted.default).filter(|name| **name != applied.default);
+        self.table.lock().route(default.cloned(), wanted.languages.clone());
+        applied.default.clone_from(&wanted.default);
+        applied.models.retain(|name, _| {
+            wanted.models.contains_key(name)
+                || match self.remove(name) {
+                    Ok(()) | Err(Error::Unknown { .. }) => false,
+                    Err(error) => {
+                        failures.push(error);
+                        true
+                    }
+                }
+        });
+        failures
+    }
+
+    fn install(&self, spec: ModelSpec, as_default: bool) -> Result<Listing, Error> {
+        let loaded = Served::load(&spec, &self.allowed, self.backend, self.disposal.chute());
+        telemetry::count_load(loaded.is_ok());
+        let model = loaded.map_err(|cause| Error::Load { name: spec.name.clone(), cause })?;
+        let listing = self.table.lock().insert(spec, Arc::new(model), as_default);
+        let detector = &listing.detector;
+        tracing::info!(
+            model = %detector.name,
+            source = ?detector.source.to_string(),
+            digest = %detector.digest,
+            layout = %detector.layout.name(),
+            device = %self.backend.device_name(),
+            dtype = %self.backend.dtype_name(),
+            "model loaded"
+        );
+        Ok(listing)
+    }
+
+    fn remove(&self, name: &str) -> Result<(), Error> {
+        self.table.lock().remove(name)?;
+        tracing::info!(model = %name, "model unloaded");
+        Ok(())
+    }
+}

@@ -1,0 +1,21 @@
+//! The models that the settings ask for.
+
+use std::collections::BTreeMap;
+
+use crate::model::ModelSpec;
+use crate::text::Language;
+
+/// `default` and `languages` name only entries of `models`.
+#[derive(Clone, Debug)]
+pub struct Lineup {
+    pub models: BTreeMap<String, ModelSpec>,
+    pub default: String,
+    pub languages: BTreeMap<Language, String>,
+}
+
+impl Lineup {
+    /// Whether calls that name no model can reach this one.
+    pub(super) fn routes_to(&self, name: &str) -> bool {
+        self.default == name || self.languages.values().any(|model| model == name)
+    }
+}

@@ -1,0 +1,92 @@
+//! The side of a model that holds no tensors, which any thread may share.
+
+use std::sync::Once;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::encoder::Shape;
+use super::templates::Templates;
+use super::{AllowedSources, CacheShape, Checkpoint, ModelSpec, Source};
+use crate::text::{Language, Layout, PairLayout, PromptText, Tokenizer};
+
+/// LettuceDetect's publisher, whose models were trained on prompts in its templates.
+const TEMPLATED_OWNER: &str = "KRLabsOrg";
+
+pub struct Detector {
+    pub name: String,
+    pub digest: String,
+    /// For a model from the Hub, with the commit that was loaded.
+    pub source: Source,
+    pub threshold: f32,
+    pub layout: Layout,
+    pub tokenizer: Tokenizer,
+    pub cache_shape: CacheShape,
+    pub(super) templates: Option<Templates>,
+    pub(super) template_warning: Once,
+}
+
+impl Detector {
+    pub fn has_templates(&self) -> bool {
+        self.templates.is_some()
+    }
+
+    /// The text that the model reads as evidence.
+    pub fn prompt_text(&self, language: &Language, context: &[String], prompt: &str) -> PromptText {
+        if context.iter().any(|passage| !passage.is_empty()) {
+            if let Some(templates) = &self.templates {
+                return templates.fill(language, context, prompt);
+            }
+            if matches!(&self.source, Source::Hub(hub) if hub.is_owned_by(TEMPLATED_OWNER)) {
+                self.template_warning.call_once(|| {
+                    tracing::warn!(
+                        model = %self.name,
+                        "this model was trained on LettuceDetect's prompt templates, but got \
+                         passages without one; set `templates` to their folder"
+                    );
+                });
+            }
+        }
+        PromptText::plain(context, prompt)
+    }
+}
+
+pub(super) fn read_templates(
+    spec: &ModelSpec,
+    allowed: &AllowedSources,
+) -> Result<Option<Templates>> {
+    let Some(folder) = &spec.templates else {
+        ensure!(spec.template_language.is_none(), "template_language needs templates");
+        return Ok(None);
+    };
+    allowed.check(&Source::Folder(folder.clone()))?;
+    Templates::read(folder, spec.template_language.as_ref()).map(Some)
+}
+
+/// The layout that a checkpoint is served in, checked against its encoder.
+pub(super) fn layout(
+    checkpoint: &Checkpoint,
+    spec: &ModelSpec,
+    shape: &Shape,
+    tokenizer: &Tokenizer,
+) -> Result<Layout> {
+    if let Some(layout) = checkpoint.manifest().incremental {
+        ensure!(
+            spec.templates.is_none() && spec.window.is_none(),
+            "it is an incremental model, and only pair models take templates or a window"
+        );
+        let checked = layout.validate(shape.vocabulary, shape.positions, shape.reach.is_some());
+        checked.map_err(anyhow::Error::msg).context("spanwatch.json")?;
+        return Ok(Layout::Incremental(layout));
+    }
+    let longest = shape.positions.saturating_sub(shape.first_position);
+    let window = spec.window.map_or(longest, |window| window.get() as usize);
+    ensure!(window <= longest, "window is {window}, but the model reads at most {longest} tokens");
+    let frame = tokenizer.pair_frame().context("tokenizer.json cannot encode a pair of texts")?;
+    ensure!(
+        frame.iter().flatten().all(|&id| (id as usize) < shape.vocabulary),
+        "tokenizer.json's post_processor has ids past the model's vocabulary"
+    );
+    PairLayout::new(frame, window, shape.first_position)
+        .map(Layout::Pair)
+        .map_err(|error| anyhow!(error))
+}
