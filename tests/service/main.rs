@@ -14,6 +14,7 @@ mod command_line;
 mod config_watch;
 mod detector;
 mod golden;
+mod hub;
 mod lifecycle;
 mod pair;
 mod pair_windows;

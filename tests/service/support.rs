@@ -1,4 +1,5 @@
 mod call;
+mod hub;
 mod server;
 mod tiny;
 
@@ -6,6 +7,7 @@ use std::env;
 use std::process::{Command, Output};
 
 pub use call::{Call, assert_same_result, assert_sound, flagged, scoring, words};
+pub use hub::Hub;
 pub use server::Server;
 pub use tiny::{ENGLISH, POISON, Tiny, fixture};
 

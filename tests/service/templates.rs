@@ -1,14 +1,11 @@
 //! What a pair model reads when it is given passages.
 
 use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use spanwatch::proto::{LoadModelRequest, Start};
-use tempfile::TempDir;
 use tonic::Code;
 
-use crate::support::{Server, Tiny, assert_same_result, fixture, scoring, spanwatch};
+use crate::support::{Hub, Server, Tiny, assert_same_result, fixture, scoring};
 
 const ANSWER: &str = "It opened in 1947.";
 
@@ -86,22 +83,11 @@ async fn templates_that_cannot_be_used_are_refused() {
 
 #[tokio::test]
 async fn a_lettucedetect_model_warns_once_of_passages_without_a_template() {
-    const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
-    let cache = TempDir::new().unwrap();
-    let repository = cache.path().join("models--KRLabsOrg--tiny");
-    fs::create_dir_all(repository.join("snapshots")).unwrap();
-    fs::create_dir_all(repository.join("refs")).unwrap();
-    fs::write(repository.join("refs/main"), COMMIT).unwrap();
-    let files = Path::new(&fixture("modernbert")).canonicalize().unwrap();
-    symlink(files, repository.join("snapshots").join(COMMIT)).unwrap();
-
-    let mut command = spanwatch();
-    command.env("HF_HUB_CACHE", cache.path()).env("HF_HUB_OFFLINE", "1");
-    command
-        .env("SPANWATCH_MODEL", "KRLabsOrg/tiny")
-        .env("SPANWATCH_ALLOWED_SOURCES", "krlabsorg/*");
+    let hub = Hub::start().await;
+    hub.push(&fixture("modernbert"));
+    let mut command = hub.spanwatch();
+    command.env("SPANWATCH_MODEL", "KRLabsOrg/tiny");
     let server = Server::start(command, "ready").await;
-    assert_eq!(server.models().await[0].source, format!("KRLabsOrg/tiny@{COMMIT}"));
 
     let warnings = || server.log().matches("prompt templates").count();
     server.check(&scoring("When?"), ANSWER).await.unwrap();

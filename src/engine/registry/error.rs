@@ -9,7 +9,9 @@ pub enum Error {
     Invalid(String),
     #[error("cannot load the model {name}: {cause:#}")]
     Load { name: String, cause: anyhow::Error },
-    #[error("{0} has no earlier source to return to")]
+    #[error(
+        "{0} has no earlier source to return to; a rollback undoes only a load under the same name"
+    )]
     NoPrevious(String),
     #[error("cannot unload {0}, which is the default model")]
     IsDefault(String),

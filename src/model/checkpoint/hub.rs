@@ -48,15 +48,7 @@ impl Repository {
     /// The file's path in the cache, or `None` if the repository has no such file (offline: if
     /// the cache has none). A cached file of a pinned commit needs no network.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
-        let download = HFClientSync::new()?
-            .model(&self.owner, &self.name)
-            .download_file()
-            .filename(file)
-            .revision(&self.revision)
-            .local_files_only(is_offline())
-            .progress(Progress::new(DownloadBar::new(format!("{}/{file}", self.name))))
-            .send();
-        match download {
+        match self.download(file, false) {
             Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
             result => result.map(Some).with_context(|| {
                 format!(
@@ -66,9 +58,29 @@ impl Repository {
         }
     }
 
-    /// The cache keeps each commit's files in a folder of that name.
+    /// The commit that the revision stands for now, found through a small `file`. `None` if there
+    /// is no such file.
     pub fn commit_of(&self, file: &str) -> Result<Option<String>> {
-        Ok(self.fetch(file)?.and_then(|path| Some(path.parent()?.file_name()?.to_str()?.into())))
+        if self.revision.len() == 40 && self.revision.chars().all(|c| c.is_ascii_hexdigit()) {
+            return Ok(Some(self.revision.clone()));
+        }
+        // For a file that has not changed, hf-hub gives the commit that it saw last, so the branch
+        // would never seem to move. Only an unforced download can fall back on the cache.
+        let path = self.download(file, true).map(Some).or_else(|_| self.fetch(file))?;
+        // The cache keeps each commit's files in a folder of that name.
+        Ok(path.and_then(|path| Some(path.parent()?.file_name()?.to_str()?.into())))
+    }
+
+    fn download(&self, file: &str, force: bool) -> Result<PathBuf, HFError> {
+        HFClientSync::new()?
+            .model(&self.owner, &self.name)
+            .download_file()
+            .filename(file)
+            .revision(&self.revision)
+            .force_download(force)
+            .local_files_only(is_offline())
+            .progress(Progress::new(DownloadBar::new(format!("{}/{file}", self.name))))
+            .send()
     }
 }
 
