@@ -112,9 +112,12 @@ impl Registry {
     }
 
     fn converge(&self, applied: &mut Lineup, wanted: &Lineup) -> Vec<Error> {
+        let default = Some(&wanted.default).filter(|name| **name != applied.default);
         let mut failures = Vec::new();
         for (name, spec) in &wanted.models {
-            let is_missing = wanted.routes_to(name) && self.table.lock().resolve(name).is_err();
+            // An admin may have unloaded a model that calls are now to be sent to.
+            let is_needed = default.into_iter().chain(wanted.languages.values()).any(|n| n == name);
+            let is_missing = is_needed && self.table.lock().resolve(name).is_err();
             if is_missing || applied.models.get(name) != Some(spec) {
                 match self.install(spec.clone(), false) {
                     Ok(_) => drop(applied.models.insert(name.clone(), spec.clone())),
@@ -126,7 +129,6 @@ impl Registry {
         if !failures.is_empty() {
             return failures;
         }
-        let default = Some(&wanted.default).filter(|name| **name != applied.default);
         self.table.lock().route(default.cloned(), wanted.languages.clone());
         applied.default.clone_from(&wanted.default);
         applied.models.retain(|name, _| {

@@ -9,7 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -71,11 +71,19 @@ const char *spanwatch_last_error() noexcept { return last_error.c_str(); }
 
 at::Tensor *spanwatch_copy_to_huge_pages(const at::Tensor *source) noexcept {
   return guarded([&] {
-    void *memory = nullptr;
-    TORCH_CHECK(posix_memalign(&memory, kHugePageBytes, source->nbytes()) == 0, "out of memory");
+    // A mapping of its own: in malloc's heap, the hint would outlive the tensor, and the huge pages
+    // would keep freed memory resident.
+    const size_t bytes = source->nbytes(), mapped = bytes + kHugePageBytes;
+    void *mapping =
+        mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    TORCH_CHECK(mapping != MAP_FAILED, "cannot allocate memory");
+    void *memory = mapping;
+    size_t room = mapped;
+    std::align(kHugePageBytes, bytes, memory, room);
     // Only a hint: where it fails, ordinary pages do.
-    madvise(memory, source->nbytes(), MADV_HUGEPAGE);
-    return at::from_blob(memory, source->sizes(), std::free, source->dtype()).copy_(*source);
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    const auto unmap = [=](void *) { munmap(mapping, mapped); };
+    return at::from_blob(memory, source->sizes(), unmap, source->dtype()).copy_(*source);
   });
 }
 

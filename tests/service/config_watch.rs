@@ -96,6 +96,10 @@ async fn a_config_map_swap_changes_what_it_names_and_nothing_else() {
     assert_eq!(call.finish().await.unwrap().model_digest, digest);
     assert_eq!(server.metric(r#"model_loads_total{result="loaded"}"#).await, 7.0);
     assert!(!server.log().contains("need a restart"));
+
+    server.admin().await.unload_model(UnloadModelRequest::new("c")).await.unwrap();
+    config.update(&format!("model = 'c'\n{models}"));
+    server.until(async || judge(&server, "", "de").await == "c").await;
 }
 
 #[tokio::test]

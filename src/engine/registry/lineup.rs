@@ -12,10 +12,3 @@ pub struct Lineup {
     pub default: String,
     pub languages: BTreeMap<Language, String>,
 }
-
-impl Lineup {
-    /// Whether calls that name no model can reach this one.
-    pub(super) fn routes_to(&self, name: &str) -> bool {
-        self.default == name || self.languages.values().any(|model| model == name)
-    }
-}
