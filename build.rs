@@ -8,6 +8,7 @@ use prost::Message;
 
 const SERVICES: [&str; 2] = ["verifier", "admin"];
 const SHIM: &str = "src/model/shim.cpp";
+const INT8: &str = "src/model/int8.cpp";
 
 fn main() -> Result<(), Box<dyn Error>> {
     generate_grpc()?;
@@ -38,18 +39,20 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
 }
 
 fn link_libtorch() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed={SHIM}");
+    for file in [SHIM, INT8, "src/model/int8.h"] {
+        println!("cargo::rerun-if-changed={file}");
+    }
     let libraries = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB")?);
-    cc::Build::new()
-        .cpp(true)
-        .std("c++17")
-        .debug(false)
-        // Without it, ATen's parallel_for runs on one thread.
-        .flag("-fopenmp")
+    let mut compiler = cc::Build::new();
+    // Without OpenMP, ATen's parallel_for runs on one thread.
+    compiler.cpp(true).std("c++17").debug(false).flag("-fopenmp");
+    compiler
+        .clone()
         .flag("-isystem")
         .flag(libraries.with_file_name("include"))
         .file(SHIM)
         .try_compile("spanwatch_shim")?;
+    compiler.opt_level(3).file(INT8).try_compile("spanwatch_int8")?;
 
     // First the copy that `make install` puts beside the binary, then the one built against.
     println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN/../lib/spanwatch/torch/lib");

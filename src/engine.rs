@@ -1,5 +1,5 @@
-//! Shares one device among many streams: their models, their cache, their turns, and the thread
-//! that runs them.
+//! Shares devices among many streams: their models, their cache, their turns, and the threads that
+//! run them.
 
 mod arena;
 mod context;
@@ -11,12 +11,10 @@ mod served;
 mod work;
 mod worker;
 
-use std::sync::{Arc, mpsc as std_mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 pub use served::Served;
@@ -25,75 +23,40 @@ pub use work::{Block, Error, Outcome, Work};
 use crate::Settings;
 use crate::model::Backend;
 use queue::Queue;
-use scheduler::{Scheduler, StreamId};
+use scheduler::StreamId;
 use work::Delivery;
-use worker::Worker;
+use worker::{Shared, Worker};
 
 pub struct Engine {
-    shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
-}
-
-/// The lock is held to plan a step or to hand out its results, never while the model runs.
-struct Shared {
-    backend: Backend,
-    scheduler: Mutex<Scheduler<Arc<Served>>>,
-    changed: Condvar,
+    workers: Vec<Worker>,
+    placing: Mutex<()>,
 }
 
 impl Engine {
-    /// Starts the device's thread, and blocks until it has reserved the cache.
+    /// Starts a thread for each device, and blocks until each has reserved its cache.
     pub fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let settings = settings.clone();
-        let (sender, started) = std_mpsc::channel();
-        let thread = thread::Builder::new().name("spanwatch-model".into()).spawn(move || {
-            // `start` waits for this message, so sending cannot fail.
-            match Worker::new(&settings) {
-                Ok(worker) => {
-                    let _ = sender.send(Ok(worker.shared()));
-                    worker.run();
-                }
-                Err(error) => drop(sender.send(Err(error))),
-            }
-        })?;
-        let shared = started.recv().context("the model's thread panicked")??;
-        Ok(Self { shared, thread: Some(thread) })
+        let workers = (0..settings.device.0.len()).map(|index| Worker::start(settings, index));
+        Ok(Self { workers: workers.collect::<anyhow::Result<_>>()?, placing: Mutex::new(()) })
     }
 
-    pub fn backend(&self) -> Backend {
-        self.shared.backend
+    pub fn backends(&self) -> Vec<Backend> {
+        self.workers.iter().map(|worker| worker.shared.backend).collect()
     }
 
     pub fn is_running(&self) -> bool {
-        !self.shared.scheduler.lock().is_stopped()
+        self.workers.iter().all(|worker| !worker.shared.scheduler.lock().is_stopped())
     }
 
-    /// Admits a stream. For an incremental model, it reserves cache and starts to encode `prompt`.
+    /// Admits a stream to the least loaded worker that has room, where it stays. For an incremental
+    /// model, that reserves cache and starts to encode `prompt`.
     pub fn open(&self, model: &Arc<Served>, prompt: &[u32]) -> Result<Lane, Error> {
-        let (sender, deliveries) = mpsc::unbounded_channel();
-        let (queue, shape) =
-            (Queue::new(&model.detector().layout, prompt), model.detector().cache_shape);
-        let id = self.shared.scheduler.lock().admit(
-            Arc::clone(model),
-            queue,
-            shape,
-            sender,
-            Instant::now(),
-        )?;
-        self.shared.changed.notify_one();
-        model.stream_opened();
-        Ok(Lane { id, model: Arc::clone(model), shared: Arc::clone(&self.shared), deliveries })
-    }
-}
-
-impl Drop for Engine {
-    /// Waits for the current step, since libtorch crashes if the process exits under it.
-    fn drop(&mut self) {
-        self.shared.scheduler.lock().stop();
-        self.shared.changed.notify_one();
-        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("the model's thread panicked");
-        }
+        // Streams that arrive together must see each other, or they would all pick one worker.
+        let _turn = self.placing.lock();
+        let mut workers: Vec<_> = self.workers.iter().map(|worker| &worker.shared).collect();
+        workers.sort_by_cached_key(|shared| shared.scheduler.lock().load());
+        let mut attempts = workers.into_iter().map(|shared| Lane::open(shared, model, prompt));
+        let first = attempts.next().unwrap_or(Err(Error::Stopped));
+        first.or_else(|refusal| attempts.find_map(Result::ok).ok_or(refusal))
     }
 }
 
@@ -107,6 +70,16 @@ pub struct Lane {
 }
 
 impl Lane {
+    fn open(shared: &Arc<Shared>, model: &Arc<Served>, prompt: &[u32]) -> Result<Self, Error> {
+        let (sender, deliveries) = mpsc::unbounded_channel();
+        let (detector, now) = (model.detector(), Instant::now());
+        let (queue, shape) = (Queue::new(&detector.layout, prompt), detector.cache_shape);
+        let id = shared.scheduler.lock().admit(Arc::clone(model), queue, shape, sender, now)?;
+        shared.changed.notify_one();
+        model.stream_opened();
+        Ok(Self { id, model: Arc::clone(model), shared: Arc::clone(shared), deliveries })
+    }
+
     /// Queues `work`. Even empty work shows that the stream is not silent.
     pub fn submit(&self, work: Work) {
         let wakes = !work.is_empty();

@@ -21,7 +21,7 @@ use std::sync::Once;
 use anyhow::{Result, ensure};
 use tch::{Kind, TchError};
 
-pub use backend::{Backend, DeviceChoice, Precision};
+pub use backend::{Backend, DeviceChoice, Devices, Precision};
 pub use batch::{Batch, Segment, Slots};
 pub use cache::{Cache, CacheShape, Region};
 pub use checkpoint::{AllowedSources, Checkpoint, DEFAULT_MODEL, NotAllowed, Source};
@@ -47,26 +47,23 @@ pub struct Model {
 }
 
 impl Model {
+    /// Gives a copy for each of `backends`, of which there must be at least one, all of one format.
     /// The quick checks come first, so that most mistakes are reported at once.
     pub fn load(
         spec: &ModelSpec,
         allowed: &AllowedSources,
-        backend: Backend,
-    ) -> Result<(Self, Detector)> {
+        backends: &[Backend],
+    ) -> Result<(Vec<Self>, Detector)> {
         let _no_grad = tch::no_grad_guard();
         let templates = detector::read_templates(spec, allowed)?;
         let checkpoint = spec.checkpoint(allowed)?;
-        let weights = checkpoint.weights(backend)?;
-        memory::ensure_free(checkpoint.host_bytes(&weights))?;
+        memory::ensure_free(checkpoint.host_bytes(backends)?)?;
         let digest = checkpoint.digest(spec.digest.as_deref())?;
 
-        let encoder = encoder::build(checkpoint.family(), checkpoint.config(), &weights)?;
-        weights.ensure_adapter_is_used()?;
-        // An incremental manifest vouches for its checkpoint, spare tensors and all.
-        if checkpoint.manifest().incremental.is_none() {
-            weights.ensure_base_is_used()?;
-        }
-        let (shape, tokenizer) = (encoder.shape(), checkpoint.tokenizer()?);
+        let copies = backends.iter().map(|&backend| Self::build(&checkpoint, backend));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let (shape, cache_shape) = (copies[0].encoder.shape(), copies[0].cache_shape);
+        let tokenizer = checkpoint.tokenizer()?;
         checkpoint.ensure_unchanged()?;
         // On CUDA, an id past the table would ruin the device for every stream.
         ensure!(
@@ -75,7 +72,6 @@ impl Model {
             shape.vocabulary
         );
 
-        let cache_shape = CacheShape::new(&shape, backend.kind);
         let detector = Detector {
             name: spec.name.clone(),
             digest,
@@ -87,8 +83,20 @@ impl Model {
             templates,
             template_warning: Once::new(),
         };
-        let kernel = Kernel::fastest(shape, backend);
-        Ok((Self { encoder, cache_shape, backend, kernel }, detector))
+        Ok((copies, detector))
+    }
+
+    fn build(checkpoint: &Checkpoint, backend: Backend) -> Result<Self> {
+        let weights = checkpoint.weights(backend)?;
+        let encoder = encoder::build(checkpoint.family(), checkpoint.config(), &weights)?;
+        weights.ensure_adapter_is_used()?;
+        // An incremental manifest vouches for its checkpoint, spare tensors and all.
+        if checkpoint.manifest().incremental.is_none() {
+            weights.ensure_base_is_used()?;
+        }
+        let shape = encoder.shape();
+        let cache_shape = CacheShape::new(&shape, backend.kind);
+        Ok(Self { encoder, cache_shape, backend, kernel: Kernel::fastest(shape, backend) })
     }
 
     /// Fills the batch's slots in `cache`, and returns for each token of its scored segments, in

@@ -18,7 +18,7 @@ use tracing::level_filters::LevelFilter;
 
 pub(crate) use layers::{Flag, Layers};
 
-use crate::model::{AllowedSources, DeviceChoice, ModelSpec, Precision};
+use crate::model::{AllowedSources, DeviceChoice, Devices, ModelSpec, Precision};
 use crate::text::Language;
 
 pub(crate) const DEFAULT_ADMIN_ADDRESS: &str = "127.0.0.1:50052";
@@ -48,7 +48,7 @@ pub struct Settings {
     languages: BTreeMap<Language, String>,
 
     #[serde(deserialize_with = "parsed")]
-    pub(crate) device: DeviceChoice,
+    pub(crate) device: Devices,
     #[serde(deserialize_with = "parsed")]
     pub(crate) dtype: Precision,
     threads: Option<NonZeroU16>,
@@ -85,7 +85,7 @@ impl Default for Settings {
             window: None,
             models: Vec::new(),
             languages: BTreeMap::new(),
-            device: DeviceChoice::Auto,
+            device: Devices(vec![DeviceChoice::Auto]),
             dtype: Precision::Auto,
             threads: None,
             max_prompt_bytes: positive(512 << 10),

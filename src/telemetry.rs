@@ -145,12 +145,13 @@ pub fn count_eviction() {
     counter!(EVICTIONS).increment(1);
 }
 
-pub fn set_cache_used(bytes: usize) {
-    gauge!(CACHE_USED).set(bytes as f64);
+/// Each worker adds its own part to this gauge and the next.
+pub fn add_cache_used(bytes: f64) {
+    gauge!(CACHE_USED).increment(bytes);
 }
 
-pub fn set_cache_budget(bytes: usize) {
-    gauge!(CACHE_BUDGET).set(bytes as f64);
+pub fn add_cache_budget(bytes: usize) {
+    gauge!(CACHE_BUDGET).increment(bytes as f64);
 }
 
 pub fn count_load(succeeded: bool) {

@@ -81,14 +81,14 @@ impl admin_server::Admin for Service {
 }
 
 fn describe(listing: Listing, registry: &Registry) -> Model {
-    let (detector, backend) = (&listing.detector, registry.backend());
+    let detector = &listing.detector;
     Model {
         name: detector.name.clone(),
         source: detector.source.to_string(),
         digest: detector.digest.clone(),
         layout: detector.layout.name().into(),
-        device: backend.device_name(),
-        dtype: backend.dtype_name().into(),
+        device: registry.device_names(),
+        dtype: registry.dtype_name().into(),
         open_streams: listing.open_streams.try_into().unwrap_or(u32::MAX),
         is_default: listing.is_default,
         is_retired: listing.is_retired,

@@ -30,11 +30,11 @@ pub fn routes(verifier: Loaded, metrics: PrometheusHandle) -> Router {
 }
 
 fn model_info(verifier: &Verifier) -> String {
-    let (registry, backend) = (verifier.registry(), verifier.registry().backend());
+    let registry = verifier.registry();
     let serving = registry.list().into_iter().filter(|listing| !listing.is_retired);
     telemetry::render_models(serving.map(|listing| {
         let (name, digest) = (listing.detector.name.clone(), listing.detector.digest.clone());
-        [name, digest, backend.device_name(), backend.dtype_name().into()]
+        [name, digest, registry.device_names(), registry.dtype_name().into()]
     }))
 }
 

@@ -52,7 +52,7 @@ impl Verifier {
         task::spawn_blocking(move || {
             let (lineup, engine) = (settings.lineup()?, Engine::start(&settings)?);
             let registry =
-                Registry::start(lineup, settings.allowed_sources.clone(), engine.backend())?;
+                Registry::start(lineup, settings.allowed_sources.clone(), engine.backends())?;
             Ok(Self {
                 engine: Arc::new(engine),
                 registry: Arc::new(registry),

@@ -8,20 +8,15 @@ pub struct Arena {
     /// The end of each free range, by its start. No two touch.
     holes: BTreeMap<usize, usize>,
     size: usize,
-    used: usize,
 }
 
 impl Arena {
     pub fn new(size: usize) -> Self {
-        Self { holes: BTreeMap::from([(0, size)]), size, used: 0 }
+        Self { holes: BTreeMap::from([(0, size)]), size }
     }
 
     pub fn size(&self) -> usize {
         self.size
-    }
-
-    pub fn used(&self) -> usize {
-        self.used
     }
 
     /// Takes the lowest range that fits, which keeps the top free for long prompts.
@@ -36,13 +31,11 @@ impl Arena {
                 self.holes.insert(rest.start, rest.end);
             }
         }
-        self.used += bytes;
         Some(taken)
     }
 
     /// Takes a range back, and returns the whole hole that it is now a part of.
     pub fn free(&mut self, range: Range<usize>) -> Range<usize> {
-        self.used -= range.len();
         let end = self.holes.remove(&range.end).unwrap_or(range.end);
         let before = self.holes.range(..range.start).next_back();
         let start = match before {
@@ -86,7 +79,6 @@ mod tests {
                     let hole = arena.free(held.swap_remove(index.index(held.len())));
                     prop_assert!(!held.iter().any(|other| overlap(other, &hole)));
                 }
-                prop_assert_eq!(arena.used(), held.iter().map(Range::len).sum::<usize>());
             }
             for range in held {
                 arena.free(range);

@@ -27,7 +27,7 @@ pub struct Registry {
     table: Mutex<Table>,
     /// What the settings asked for and got. Whoever holds it may make changes.
     applied: Arc<tokio::sync::Mutex<Lineup>>,
-    backend: Backend,
+    backends: Vec<Backend>,
     allowed: AllowedSources,
     /// Declared after the table, whose models it frees.
     disposal: Disposal,
@@ -38,12 +38,12 @@ impl Registry {
     pub fn start(
         lineup: Lineup,
         allowed: AllowedSources,
-        backend: Backend,
+        backends: Vec<Backend>,
     ) -> anyhow::Result<Self> {
         let registry = Self {
             table: Mutex::new(Table::new(lineup.default.clone(), lineup.languages.clone())),
             applied: Arc::new(lineup.clone().into()),
-            backend,
+            backends,
             allowed,
             disposal: Disposal::start()?,
         };
@@ -53,8 +53,13 @@ impl Registry {
         Ok(registry)
     }
 
-    pub fn backend(&self) -> Backend {
-        self.backend
+    /// The devices that every model is on, as the setting lists them.
+    pub fn device_names(&self) -> String {
+        self.backends.iter().map(Backend::device_name).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn dtype_name(&self) -> &'static str {
+        self.backends[0].dtype_name()
     }
 
     /// The model of this name; without one, that of the language, or else the default.
@@ -145,7 +150,7 @@ impl Registry {
     }
 
     fn install(&self, spec: ModelSpec, as_default: bool) -> Result<Listing, Error> {
-        let loaded = Served::load(&spec, &self.allowed, self.backend, self.disposal.chute());
+        let loaded = Served::load(&spec, &self.allowed, &self.backends, self.disposal.chute());
         telemetry::count_load(loaded.is_ok());
         let model = loaded.map_err(|cause| Error::Load { name: spec.name.clone(), cause })?;
         let listing = self.table.lock().insert(spec, Arc::new(model), as_default);
@@ -155,8 +160,8 @@ impl Registry {
             source = ?detector.source.to_string(),
             digest = %detector.digest,
             layout = %detector.layout.name(),
-            device = %self.backend.device_name(),
-            dtype = %self.backend.dtype_name(),
+            device = %self.device_names(),
+            dtype = %self.dtype_name(),
             "model loaded"
         );
         Ok(listing)

@@ -185,6 +185,11 @@ impl<M: Clone + PartialEq> Scheduler<M> {
         self.stopped
     }
 
+    /// Lower is less: the steps of work that wait, then the open streams.
+    pub fn load(&self) -> (usize, usize) {
+        (self.backlog_steps(), self.streams.len())
+    }
+
     /// Whether an evicted stream has work, which time alone may make room for.
     pub fn awaits_room(&self) -> bool {
         self.streams.values().any(Stream::needs_region)
@@ -305,7 +310,7 @@ impl<M: Clone + PartialEq> Scheduler<M> {
             }
             allocate(&mut self.arena)
         })?;
-        telemetry::set_cache_used(self.arena.used());
+        telemetry::add_cache_used(range.len() as f64);
         Some(Region { first_byte: range.start, slots })
     }
 
@@ -325,8 +330,8 @@ impl<M: Clone + PartialEq> Scheduler<M> {
         let Some(held) = stream.held_bytes() else { return };
         stream.region = None;
         stream.queue.forget_cache();
+        telemetry::add_cache_used(-(held.len() as f64));
         self.freed.push(self.arena.free(held));
-        telemetry::set_cache_used(self.arena.used());
     }
 }
 

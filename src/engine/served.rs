@@ -24,8 +24,8 @@ pub struct Served {
 }
 
 struct Parts {
-    /// Only the worker locks it; the lock is what lets other threads hold it.
-    model: Mutex<Model>,
+    /// A copy for each worker, which alone locks it. The lock is what lets other threads hold it.
+    copies: Vec<Mutex<Model>>,
     detector: Arc<Detector>,
 }
 
@@ -34,13 +34,18 @@ impl Served {
     pub(super) fn load(
         spec: &ModelSpec,
         allowed: &AllowedSources,
-        backend: Backend,
+        backends: &[Backend],
         chute: Chute,
     ) -> Result<Self> {
         let load = || {
-            let (model, detector) = Model::load(spec, allowed, backend)?;
-            probe(&model, &detector, backend)?;
-            Ok(Parts { model: Mutex::new(model), detector: Arc::new(detector) })
+            let (copies, detector) = Model::load(spec, allowed, backends)?;
+            for (copy, &backend) in copies.iter().zip(backends) {
+                probe(copy, &detector, backend)?;
+            }
+            Ok(Parts {
+                copies: copies.into_iter().map(Mutex::new).collect(),
+                detector: Arc::new(detector),
+            })
         };
         // OpenMP gives each calling thread a team that lasts as long as that thread, and all teams
         // wake more slowly while they outnumber the cores. So a load has a thread of its own.
@@ -69,8 +74,13 @@ impl Served {
         self.open_streams.fetch_sub(1, Ordering::Relaxed);
     }
 
-    pub(super) fn score(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, ForwardError> {
-        self.parts().model.lock().score(batch, cache)
+    pub(super) fn score(
+        &self,
+        worker: usize,
+        batch: &Batch,
+        cache: &Cache,
+    ) -> Result<Vec<f32>, ForwardError> {
+        self.parts().copies[worker].lock().score(batch, cache)
     }
 
     fn parts(&self) -> &Parts {

@@ -1,14 +1,15 @@
-//! The thread that runs the models, and owns the cache.
+//! The thread that runs the models on one device, and owns its cache.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::{Condvar, Mutex};
 
 use super::scheduler::{Policy, Scheduler, Step};
-use super::{Error, Served, Shared};
+use super::{Error, Served};
 use crate::model::{Backend, Cache};
 use crate::{Settings, telemetry};
 
@@ -23,13 +24,60 @@ const ROOM_POLL: Duration = Duration::from_millis(100);
 type Chores = (Vec<Range<usize>>, Option<Step<Arc<Served>>>);
 
 pub struct Worker {
+    pub shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// The lock is held to plan a step or to hand out its results, never while the model runs.
+pub struct Shared {
+    pub backend: Backend,
+    pub scheduler: Mutex<Scheduler<Arc<Served>>>,
+    pub changed: Condvar,
+}
+
+impl Worker {
+    /// Blocks until the thread for the device at `index` of the settings has reserved its cache.
+    pub fn start(settings: &Settings, index: usize) -> Result<Self> {
+        let settings = settings.clone();
+        let (sender, started) = mpsc::channel();
+        let thread = thread::Builder::new().name("spanwatch-model".into()).spawn(move || {
+            // `start` waits for this message, so sending cannot fail.
+            match Runner::new(&settings, index) {
+                Ok(runner) => {
+                    let _ = sender.send(Ok(Arc::clone(&runner.shared)));
+                    runner.run();
+                }
+                Err(error) => drop(sender.send(Err(error))),
+            }
+        })?;
+        let shared = started.recv().context("the model's thread panicked")??;
+        Ok(Self { shared, thread: Some(thread) })
+    }
+}
+
+impl Drop for Worker {
+    /// Waits for the current step, since libtorch crashes if the process exits under it.
+    fn drop(&mut self) {
+        self.shared.scheduler.lock().stop();
+        self.shared.changed.notify_one();
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the model's thread panicked");
+        }
+    }
+}
+
+/// The thread's own side.
+struct Runner {
+    index: usize,
     cache: Cache,
     shared: Arc<Shared>,
 }
 
-impl Worker {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let backend = Backend::start(settings.device, settings.dtype, settings.threads())?;
+impl Runner {
+    fn new(settings: &Settings, index: usize) -> Result<Self> {
+        let devices = &settings.device.0;
+        let threads = settings.threads() / u16::try_from(devices.len())?;
+        let backend = Backend::start(devices[index], settings.dtype, threads.max(1))?;
         let default_step = if backend.is_gpu() { GPU_STEP_TOKENS } else { CPU_STEP_TOKENS };
         let policy = Policy {
             cache_bytes: (settings.cache_mib.get() as usize) << 20,
@@ -39,18 +87,14 @@ impl Worker {
         };
         let cache = Cache::new(policy.cache_bytes, backend)
             .with_context(|| format!("cannot reserve cache_mib ({})", settings.cache_mib))?;
-        telemetry::set_cache_budget(policy.cache_bytes);
+        telemetry::add_cache_budget(policy.cache_bytes);
 
         let scheduler = Mutex::new(Scheduler::new(policy));
         let shared = Arc::new(Shared { backend, scheduler, changed: Condvar::new() });
-        Ok(Self { cache, shared })
+        Ok(Self { index, cache, shared })
     }
 
-    pub fn shared(&self) -> Arc<Shared> {
-        Arc::clone(&self.shared)
-    }
-
-    pub fn run(mut self) {
+    fn run(mut self) {
         while let Some((freed, step)) = self.wait_for_work() {
             for range in freed {
                 if let Err(error) = self.cache.release(range) {
@@ -59,7 +103,7 @@ impl Worker {
             }
             let Some(step) = step else { continue };
             telemetry::record_batch(step.streams.len(), step.batch.tokens());
-            let result = step.model.score(&step.batch, &self.cache).map_err(|error| {
+            let result = step.model.score(self.index, &step.batch, &self.cache).map_err(|error| {
                 tracing::error!(%error, streams = step.streams.len(), "a forward pass failed");
                 Error::Forward(error.to_string())
             });
@@ -85,7 +129,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for Runner {
     /// Also runs on a panic, so that no stream waits for a thread that is gone.
     fn drop(&mut self) {
         self.shared.scheduler.lock().stop();

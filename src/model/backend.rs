@@ -31,12 +31,39 @@ impl FromStr for DeviceChoice {
     }
 }
 
+/// One for each worker. They are all of one kind, so that a model runs alike on each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Devices(pub Vec<DeviceChoice>);
+
+impl FromStr for Devices {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let devices = list.split(',').map(|name| name.trim().parse());
+        let devices: Vec<DeviceChoice> = devices.collect::<Result<_, _>>()?;
+        let are_alike = |pair: &[DeviceChoice]| {
+            matches!(
+                pair,
+                [DeviceChoice::Cpu, DeviceChoice::Cpu]
+                    | [DeviceChoice::Cuda(_), DeviceChoice::Cuda(_)]
+            )
+        };
+        if devices.windows(2).all(are_alike) {
+            Ok(Self(devices))
+        } else {
+            Err(format!("{list:?} must list only cuda:N, or only cpu"))
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     /// bf16 on CUDA, and f32 on the CPU.
     Auto,
     F32,
     Bf16,
+    /// f32, but with the weights of linear layers in 8 bits. CPU only.
+    Int8,
 }
 
 impl FromStr for Precision {
@@ -47,7 +74,8 @@ impl FromStr for Precision {
             "auto" => Ok(Self::Auto),
             "f32" => Ok(Self::F32),
             "bf16" => Ok(Self::Bf16),
-            _ => Err(format!("{name:?} is not auto, f32 or bf16")),
+            "int8" => Ok(Self::Int8),
+            _ => Err(format!("{name:?} is not auto, f32, bf16 or int8")),
         }
     }
 }
@@ -56,6 +84,7 @@ impl FromStr for Precision {
 pub struct Backend {
     pub(super) device: Device,
     pub(super) kind: Kind,
+    pub(super) is_int8: bool,
 }
 
 impl Backend {
@@ -74,10 +103,15 @@ impl Backend {
         tch::set_num_threads(threads.into());
         let kind = match precision {
             Precision::Auto if device.is_cuda() => Kind::BFloat16,
-            Precision::Auto | Precision::F32 => Kind::Float,
+            Precision::Auto | Precision::F32 | Precision::Int8 => Kind::Float,
             Precision::Bf16 => Kind::BFloat16,
         };
-        Ok(Self { device, kind })
+        let is_int8 = precision == Precision::Int8;
+        ensure!(
+            !is_int8 || (!device.is_cuda() && shim::has_int8()),
+            "dtype int8 needs the device cpu, with AVX2"
+        );
+        Ok(Self { device, kind, is_int8 })
     }
 
     pub fn is_gpu(&self) -> bool {
@@ -92,7 +126,11 @@ impl Backend {
     }
 
     pub fn dtype_name(&self) -> &'static str {
-        if self.kind == Kind::BFloat16 { "bf16" } else { "f32" }
+        match self.kind {
+            _ if self.is_int8 => "int8",
+            Kind::BFloat16 => "bf16",
+            _ => "f32",
+        }
     }
 }
 

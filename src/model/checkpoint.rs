@@ -109,8 +109,14 @@ impl Checkpoint {
     }
 
     /// About the most host memory that loading takes.
-    pub(super) fn host_bytes(&self, weights: &Weights) -> u64 {
-        weights.host_bytes() + TOKENIZER_GROWTH * self.tokenizer.size()
+    pub(super) fn host_bytes(&self, backends: &[Backend]) -> Result<u64> {
+        let tensors = self.shards.tensors()?;
+        let on_host = backends.iter().filter(|backend| !backend.is_gpu());
+        let kept: u64 = on_host
+            .map(|backend| tensors.elements() * backend.kind.elt_size_in_bytes() as u64)
+            .sum();
+        let passing = backends.iter().map(|&backend| tensors.conversion_bytes(backend)).max();
+        Ok(kept + passing.unwrap_or(0) + TOKENIZER_GROWTH * self.tokenizer.size())
     }
 
     /// The SHA-256 of the files one after another, so `cat` and `sha256sum` can reproduce it.

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/native/CPUBlas.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
 
@@ -12,6 +13,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+
+#include "int8.h"
 
 namespace {
 
@@ -36,31 +39,74 @@ at::Tensor *guarded(Operation operation) noexcept {
 constexpr int64_t kTileRows = 48;
 constexpr size_t kHugePageBytes = 2 << 20;
 
+// Threads take panels as they come free, so one that is interrupted does not hold up the rest.
+template <typename Operation>
+void for_each_panel(int64_t count, Operation operation) {
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, count, 1, [&](int64_t, int64_t) {
+    for (int64_t panel; (panel = next.fetch_add(1)) < count;) operation(panel);
+  });
+}
+
+void check_layout(at::TensorList tensors) {
+  for (const at::Tensor &tensor : tensors) {
+    TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous(), "expected a contiguous CPU tensor");
+  }
+}
+
 // Adds `input` times the panels to `sums`. Each panel is read from memory once.
 void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tensor &panels) {
   const int64_t rows = input.size(0), inputs = input.size(1), outputs = sums.size(1);
   const int64_t count = panels.size(0), width = panels.size(2);
   TORCH_CHECK(panels.sizes() == at::IntArrayRef({(outputs + width - 1) / width, inputs, width}),
               "the input does not fit the packed weight");
-  for (const at::Tensor &tensor : {sums, input, panels}) {
-    TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous(), "expected a contiguous CPU tensor");
-  }
+  check_layout({sums, input, panels});
   const float *left = input.const_data_ptr<float>(), *right = panels.const_data_ptr<float>();
   float *result = sums.mutable_data_ptr<float>();
 
-  // Threads take panels as they come free, so one that is interrupted does not hold up the rest.
-  std::atomic<int64_t> next_column = 0;
-  at::parallel_for(0, count, 1, [&](int64_t, int64_t) {
-    for (int64_t column; (column = next_column.fetch_add(width)) < outputs;) {
-      for (int64_t row = 0; row < rows; row += kTileRows) {
-        at::native::cpublas::brgemm(std::min(kTileRows, rows - row),
-                                    std::min(width, outputs - column), inputs, /*ld_a=*/inputs,
-                                    /*ld_b=*/width, /*ld_c=*/outputs, /*add_C=*/true,
-                                    left + row * inputs, right + column * inputs,
-                                    result + row * outputs + column);
-      }
+  for_each_panel(count, [&](int64_t panel) {
+    const int64_t column = panel * width;
+    for (int64_t row = 0; row < rows; row += kTileRows) {
+      at::native::cpublas::brgemm(std::min(kTileRows, rows - row),
+                                  std::min(width, outputs - column), inputs, /*ld_a=*/inputs,
+                                  /*ld_b=*/width, /*ld_c=*/outputs, /*add_C=*/true,
+                                  left + row * inputs, right + column * inputs,
+                                  result + row * outputs + column);
     }
   });
+}
+
+at::Tensor int8_product(const at::Tensor &input, const at::Tensor &panels, const at::Tensor &scales,
+                        const at::Tensor &bias) {
+  constexpr int64_t kWidth = int8::kPanelWidth, kRowsWorthAThread = 32;
+  const int64_t rows = input.size(0), inputs = input.size(1), outputs = bias.size(0);
+  TORCH_CHECK(inputs % 2 == 0 && outputs % kWidth == 0 && scales.sizes() == bias.sizes() &&
+                  panels.sizes() == at::IntArrayRef({outputs / kWidth, inputs / 2, kWidth, 2}),
+              "the input does not fit the packed weight");
+  check_layout({input, panels, scales, bias});
+  const at::Tensor rounded = at::empty(input.sizes(), at::kShort);
+  const at::Tensor own_scales = at::empty({rows}, at::kFloat);
+  const at::Tensor result = at::empty({rows, outputs}, at::kFloat);
+
+  const float *values = input.const_data_ptr<float>();
+  int16_t *shorts = rounded.mutable_data_ptr<int16_t>();
+  float *row_scales = own_scales.mutable_data_ptr<float>();
+  at::parallel_for(0, rows, kRowsWorthAThread, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      row_scales[row] = int8::quantize(values + row * inputs, inputs, shorts + row * inputs);
+    }
+  });
+
+  const int8::Tokens tokens{shorts, row_scales, rows, inputs / 2};
+  const int8_t *weights = panels.const_data_ptr<int8_t>();
+  const float *factors = scales.const_data_ptr<float>(), *offsets = bias.const_data_ptr<float>();
+  float *sums = result.mutable_data_ptr<float>();
+  for_each_panel(outputs / kWidth, [&](int64_t panel) {
+    const int64_t column = panel * kWidth;
+    int8::multiply(tokens, weights + column * inputs, factors + column, offsets + column,
+                   sums + column, outputs);
+  });
+  return result;
 }
 
 }  // namespace
@@ -95,6 +141,17 @@ at::Tensor *spanwatch_packed_linear(const at::Tensor *input, const at::Tensor *p
     at::Tensor sums = bias->expand({input->size(0), -1}).clone(at::MemoryFormat::Contiguous);
     add_product(sums, input->contiguous(), *panels);
     return sums;
+  });
+}
+
+bool spanwatch_has_int8() noexcept { return int8::is_supported(); }
+
+at::Tensor *spanwatch_int8_linear(const at::Tensor *input, const at::Tensor *panels,
+                                  const at::Tensor *scales, const at::Tensor *bias) noexcept {
+  return guarded([&] {
+    TORCH_CHECK(int8::is_supported(), "int8 needs a CPU with AVX2");
+    TORCH_CHECK(input->dim() == 2 && bias->dim() == 1, "expected a matrix and a vector");
+    return int8_product(input->contiguous(), *panels, *scales, *bias);
   });
 }
 

@@ -17,6 +17,13 @@ unsafe extern "C" {
         panels: *const C_tensor,
         bias: *const C_tensor,
     ) -> *mut C_tensor;
+    safe fn spanwatch_has_int8() -> bool;
+    fn spanwatch_int8_linear(
+        input: *const C_tensor,
+        panels: *const C_tensor,
+        scales: *const C_tensor,
+        bias: *const C_tensor,
+    ) -> *mut C_tensor;
     fn spanwatch_flash_attention(
         queries: *const C_tensor,
         keys: *const C_tensor,
@@ -59,6 +66,30 @@ pub fn packed_linear(input: &Tensor, panels: &Tensor, bias: &Tensor) -> Result<T
     // SAFETY: the pointers are to live tensors, whose shapes the shim checks, and the result comes
     // straight from the shim.
     unsafe { adopt(spanwatch_packed_linear(input.as_ptr(), panels.as_ptr(), bias.as_ptr())) }
+}
+
+pub fn has_int8() -> bool {
+    spanwatch_has_int8()
+}
+
+/// A linear layer over 8-bit weights on the CPU, by the kernel in `int8.cpp`. `panels` is the weight
+/// as `[panels, pairs of inputs, 16, 2]`, and `scales` has a factor for each output.
+pub fn int8_linear(
+    input: &Tensor,
+    panels: &Tensor,
+    scales: &Tensor,
+    bias: &Tensor,
+) -> Result<Tensor, TchError> {
+    // SAFETY: the pointers are to live tensors, whose shapes the shim checks, and the result comes
+    // straight from the shim.
+    unsafe {
+        adopt(spanwatch_int8_linear(
+            input.as_ptr(),
+            panels.as_ptr(),
+            scales.as_ptr(),
+            bias.as_ptr(),
+        ))
+    }
 }
 
 /// Which queries see which keys, as `i32` tensors on the device.

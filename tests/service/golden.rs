@@ -8,6 +8,7 @@ use crate::support::{ENGLISH, Server, assert_sound, scoring, words};
 
 const F32_TOLERANCE: f32 = 1e-4;
 const BF16_TOLERANCE: f32 = 0.1;
+const INT8_TOLERANCE: f32 = 0.15;
 const DETECTORS: [&str; 2] = ["multilingual-base", ENGLISH];
 
 /// Offsets are code points.
@@ -90,6 +91,12 @@ async fn short_cases_agree_in_bf16() {
         let server = Server::full_size(&[("model", detector), ("dtype", "bf16")]).await;
         assert!(largest_error(&server, &Case::all(detector)[..6]).await <= BF16_TOLERANCE);
     }
+}
+
+#[tokio::test]
+async fn all_cases_agree_in_int8() {
+    let server = Server::full_size(&[("dtype", "int8")]).await;
+    assert!(largest_error(&server, &Case::all(DETECTORS[0])).await <= INT8_TOLERANCE);
 }
 
 #[tokio::test]

@@ -158,3 +158,8 @@ fn so_it_does_for_a_pair_model_in_one_window_in_many_and_past_the_cap() {
         assert_chunking_never_matters(&model, settings, 4, 8);
     }
 }
+
+#[test]
+fn so_it_does_in_int8_over_two_workers() {
+    assert_chunking_never_matters(&Tiny::new(), &[("dtype", "int8"), ("device", "cpu,cpu")], 8, 10);
+}

@@ -42,6 +42,7 @@ fn a_misspelt_key_or_a_bad_value_is_named_with_its_place() {
         ("cache_mib", "0"),
         ("threads", "70000"),
         ("device", "'tpu'"),
+        ("device", "'cpu,cuda:0'"),
         ("dtype", "'f8'"),
         ("log_level", "'loud'"),
     ] {

@@ -47,7 +47,8 @@ impl<'a> Weights<'a> {
             });
             weights.push(weight);
         }
-        Ok(Linear::new(Tensor::f_cat(&weights, 0)?, Tensor::f_cat(&biases, 0)?)?)
+        let build = if self.backend.is_int8 { Linear::int8 } else { Linear::new };
+        Ok(build(Tensor::f_cat(&weights, 0)?, Tensor::f_cat(&biases, 0)?)?)
     }
 
     /// Its labels are counted here, since a `config.json` with the usual two need not list them.
@@ -70,12 +71,6 @@ impl<'a> Weights<'a> {
         ensure!(head_size.is_multiple_of(2), "config.json: a head's size must be even");
         ensure!(theta > 0.0, "config.json: rope_theta must be positive");
         Ok(Rotary::new(theta, head_size, self.backend.device)?)
-    }
-
-    /// The most host memory that building the layers takes.
-    pub(super) fn host_bytes(&self) -> u64 {
-        let kept = if self.backend.is_gpu() { 0 } else { self.backend.kind.elt_size_in_bytes() };
-        self.base.elements() * kept as u64 + self.base.conversion_bytes(self.backend)
     }
 
     pub fn ensure_adapter_is_used(&self) -> Result<()> {

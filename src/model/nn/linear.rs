@@ -6,6 +6,7 @@ use crate::model::shim;
 
 /// Outputs in one panel: the fastest of 16 to 64 with AVX2, and whole registers with AVX-512.
 const PANEL_WIDTH: i64 = 32;
+const INT8_PANEL_WIDTH: i64 = 16;
 
 pub struct Linear {
     weight: Weight,
@@ -18,6 +19,10 @@ enum Weight {
     /// with no repacking. libtorch's `_reorder_linear_weight` would not do: without AVX-512, it
     /// leaves a weight as it is.
     Packed(Tensor),
+    Int8 {
+        panels: Tensor,
+        scales: Tensor,
+    },
 }
 
 impl Linear {
@@ -32,10 +37,25 @@ impl Linear {
         Ok(Self { weight: Weight::Packed(shim::copy_to_huge_pages(&panels)?), bias })
     }
 
+    /// Rounds an f32 weight on the CPU to 8 bits, with a scale for each output. One that does not
+    /// fill whole panels, as a classifier's does not, stays as it is.
+    pub fn int8(weight: Tensor, bias: Tensor) -> Result<Self, TchError> {
+        let (outputs, inputs) = weight.size2()?;
+        if outputs % INT8_PANEL_WIDTH != 0 || inputs % 2 != 0 {
+            return Self::new(weight, bias);
+        }
+        let scales = weight.f_abs()?.f_amax(1, true)?.f_div_scalar(127)?.f_clamp_min(1e-30)?;
+        let rounded = weight.f_div(&scales)?.f_round()?.f_to_kind(Kind::Int8)?;
+        let panels = rounded.f_view([-1, INT8_PANEL_WIDTH, inputs / 2, 2])?.f_transpose(1, 2)?;
+        let panels = shim::copy_to_huge_pages(&panels)?;
+        Ok(Self { weight: Weight::Int8 { panels, scales: scales.f_view([-1])? }, bias })
+    }
+
     pub fn forward(&self, input: &Tensor) -> Result<Tensor, TchError> {
         match &self.weight {
             Weight::Plain(weight) => input.f_linear(weight, Some(&self.bias)),
             Weight::Packed(panels) => shim::packed_linear(input, panels, &self.bias),
+            Weight::Int8 { panels, scales } => shim::int8_linear(input, panels, scales, &self.bias),
         }
     }
 }
@@ -63,11 +83,48 @@ mod tests {
         }
     }
 
+    /// The weights are whole numbers up to 127, so only the inputs are rounded.
+    #[test]
+    fn int8_keeps_small_inputs_beside_outliers_and_never_overflows() {
+        let options = (Kind::Float, Device::Cpu);
+        let (weight, bias) = ((wave(&[32, 3072]) * 127).round(), wave(&[32]));
+        let _ = weight.get(0).fill_(127);
+        let linear = Linear::int8(weight.copy(), bias.copy()).unwrap();
+        assert!(matches!(linear.weight, Weight::Int8 { .. }));
+        for rows in [0, 1, 5, 6, 7, 100] {
+            let with_outlier = wave(&[rows, 3072]);
+            let _ = with_outlier.select(1, 9).fill_(100);
+            for input in [
+                with_outlier,
+                Tensor::ones([rows, 3072], options),
+                Tensor::zeros([rows, 3072], options),
+            ] {
+                let expected = input.linear(&weight, Some(&bias));
+                let actual = linear.forward(&input).unwrap();
+                assert!(actual.allclose(&expected, 1e-3, 25.0, false), "{rows} rows");
+            }
+        }
+    }
+
+    #[test]
+    fn int8_passes_on_a_nan_to_its_own_token_alone() {
+        let linear = Linear::int8(wave(&[16, 8]), wave(&[16])).unwrap();
+        for poison in [f64::NAN, f64::INFINITY] {
+            let input = wave(&[3, 8]);
+            let _ = input.get(1).get(4).fill_(poison);
+            let nans =
+                linear.forward(&input).unwrap().isnan().sum_dim_intlist(1, false, Kind::Int64);
+            assert_eq!(Vec::<i64>::try_from(nans).unwrap(), [0, 16, 0]);
+        }
+    }
+
     #[test]
     fn an_input_that_does_not_fit_is_an_error() {
-        let linear = Linear::new(wave(&[4, 8]), wave(&[4])).unwrap();
-        for input in [wave(&[2, 9]), wave(&[8]), wave(&[2, 8]).to_kind(Kind::Half)] {
-            assert!(linear.forward(&input).is_err());
+        for build in [Linear::new, Linear::int8] {
+            let linear = build(wave(&[16, 8]), wave(&[16])).unwrap();
+            for input in [wave(&[2, 9]), wave(&[8]), wave(&[2, 8]).to_kind(Kind::Half)] {
+                assert!(linear.forward(&input).is_err());
+            }
         }
     }
 }

@@ -100,7 +100,7 @@ fn overlapping_batch(shape: CacheShape, backend: Backend) -> anyhow::Result<(Bat
 mod tests {
     use super::*;
 
-    const CPU: Backend = Backend { device: Device::Cpu, kind: Kind::Float };
+    const CPU: Backend = Backend { device: Device::Cpu, kind: Kind::Float, is_int8: false };
 
     #[test]
     fn ranges_name_each_segments_rows() {
