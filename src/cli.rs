@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod bench;
 mod check;
 mod connect;
 mod json;
@@ -28,6 +29,8 @@ enum Command {
     Check(Box<check::Check>),
     /// Download the models' files, so that they can start offline
     Fetch(ModelFlags),
+    /// Put a running server under load, and measure it
+    Bench(bench::Bench),
     /// Change the models of a running server
     Admin(Box<admin::Admin>),
 }
@@ -51,7 +54,7 @@ struct Serve {
 struct EngineFlags {
     #[command(flatten)]
     files: ModelFlags,
-    /// auto, cpu, cuda or cuda:N [default: auto]
+    /// auto, cpu, cuda, cuda:N, or a list such as cuda:0,cuda:1 [default: auto]
     #[arg(long)]
     device: Option<String>,
     /// A folder of prompt templates, for a pair model
@@ -122,6 +125,7 @@ async fn run(command: Command) -> Result<()> {
             start_logging(settings.log_level)?;
             tokio::task::spawn_blocking(move || fetch(&settings)).await?
         }
+        Command::Bench(bench) => bench.run().await,
         Command::Admin(admin) => admin.run().await,
     }
 }

@@ -16,6 +16,7 @@ mod detector;
 mod golden;
 mod hub;
 mod lifecycle;
+mod load;
 mod pair;
 mod pair_windows;
 mod properties;

@@ -1,0 +1,107 @@
+//! Seeded prompts and answers of real sentences, measured in the server's own tokens.
+
+use std::iter;
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use fastrand::Rng;
+use serde::Serialize;
+
+use super::Client;
+use crate::cli::connect::explain;
+use crate::proto::{CheckRequest, Start};
+
+const TOWNS: [&str; 8] = ["Tartu", "Porto", "Graz", "Leiden", "Turku", "Lyon", "Brno", "Cork"];
+/// About 25 tokens on average. An update costs its sentence so far, so this length matters.
+const PATTERNS: [&str; 5] = [
+    " The library of {town} opened in {year} and now lends about {count} books every week.",
+    " After the flood of {year}, the council of {town} rebuilt the old harbour wall in granite, \
+     and added a footpath that {count} people use each day.",
+    " A direct train has linked {town} to the coast since {year}.",
+    " According to a survey taken in {year}, roughly {count} households in {town} heat their \
+     homes with wood, although that number has been falling for some time.",
+    " Visitors to {town} can climb the {count} steps of the water tower for a view of the valley.",
+];
+
+/// The defaults are the standard workload.
+#[derive(Args, Clone, Copy)]
+pub struct Sizes {
+    /// Tokens in each prompt
+    #[arg(long, value_name = "N", default_value = "600", value_parser = value_parser!(u32).range(..=1_000_000))]
+    prompt_tokens: u32,
+    /// Tokens in each answer
+    #[arg(long, value_name = "N", default_value = "200", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    answer_tokens: u32,
+    /// Tokens in each chunk of an answer
+    #[arg(long, value_name = "N", default_value = "8", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub chunk_tokens: u32,
+}
+
+impl Sizes {
+    pub fn chunks(&self) -> u32 {
+        self.answer_tokens.div_ceil(self.chunk_tokens)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Job {
+    pub prompt: String,
+    pub chunks: Vec<String>,
+}
+
+pub struct Workload {
+    /// The text of each token of each sentence.
+    sentences: Vec<Vec<String>>,
+    sizes: Sizes,
+}
+
+impl Workload {
+    /// Has the server tokenize the sentences, which also warms it up.
+    pub async fn new(mut client: Client, options: &Start, sizes: Sizes) -> Result<Self> {
+        let (mut rng, mut sentences) = (Rng::with_seed(0), Vec::new());
+        for town in TOWNS {
+            for pattern in PATTERNS {
+                let text = (pattern.replace("{town}", town))
+                    .replace("{year}", &rng.u32(1800..2020).to_string())
+                    .replace("{count}", &rng.u32(100..900).to_string());
+                let request =
+                    CheckRequest::new(Start { token_scores: true, ..options.clone() }, &text);
+                let report = client.check(request).await.map_err(explain)?.into_inner().report;
+                let ends = report
+                    .unwrap_or_default()
+                    .tokens
+                    .into_iter()
+                    .map(|token| token.end_byte as usize);
+                sentences.push(
+                    cut(&text, ends).context("the server did not tokenize a whole sentence")?,
+                );
+            }
+        }
+        Ok(Self { sentences, sizes })
+    }
+
+    pub fn job(&self, prompt_seed: u64, answer_seed: u64) -> Job {
+        let Sizes { prompt_tokens, answer_tokens, chunk_tokens } = self.sizes;
+        let answer = self.tokens(!answer_seed, answer_tokens);
+        Job {
+            prompt: self.tokens(prompt_seed, prompt_tokens).concat(),
+            chunks: answer.chunks(chunk_tokens as usize).map(<[_]>::concat).collect(),
+        }
+    }
+
+    fn tokens(&self, seed: u64, count: u32) -> Vec<&str> {
+        let mut rng = Rng::with_seed(seed);
+        let sentences = iter::repeat_with(|| &self.sentences[rng.usize(..self.sentences.len())]);
+        sentences.flatten().map(String::as_str).take(count as usize).collect()
+    }
+}
+
+/// `None` unless the last of `ends` is the text's.
+fn cut(text: &str, ends: impl Iterator<Item = usize>) -> Option<Vec<String>> {
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for end in ends {
+        pieces.push(text.get(start..end)?.to_owned());
+        start = end;
+    }
+    (start == text.len()).then_some(pieces)
+}
