@@ -11,7 +11,7 @@ PIP := python3 -m pip install --disable-pip-version-check --no-compile --no-warn
 TORCH := torch==2.11.0
 LIBTORCH_SET := $(LIBTORCH_DIR)/.$(if $(filter 1,$(CUDA)),cuda,cpu)-$(subst ==,-,$(TORCH))
 
-.PHONY: demo test lint setup install uninstall
+.PHONY: demo test lint libtorch setup install uninstall
 
 demo: setup
 	@examples/demo.sh "$(TARGET_DIR)/debug/spanwatch"
@@ -26,6 +26,8 @@ lint: $(LIBTORCH_SET) .deps/python/.installed
 	.deps/python/bin/ruff format --check
 	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches tests/fixtures
 	buf lint
+
+libtorch: $(LIBTORCH_SET)
 
 setup: $(LIBTORCH_SET) .deps/python/.installed
 	cargo build --locked
