@@ -179,7 +179,7 @@ async fn an_allocation_that_fails_fails_only_the_load() {
 async fn loads_wait_their_turn_while_calls_go_on() {
     let (server, slow) = (Server::tiny(&[]).await, Tiny::new());
     // Opening a named pipe blocks until both ends are open, and the next pipe does so again.
-    let pipes = ["config.json", "tokenizer.json"].map(|name| slow.path().join(name));
+    let pipes = ["tokenizer.json", "model.safetensors"].map(|name| slow.path().join(name));
     pipes.iter().for_each(|pipe| fs::remove_file(pipe).unwrap());
     stdout(Command::new("mkfifo").args(&pipes).output().unwrap());
     let open = async |index: usize| {
@@ -202,7 +202,7 @@ async fn loads_wait_their_turn_while_calls_go_on() {
         tokio::join!(futures::future::join_all(queued), meanwhile).0
     };
     let (first, others) = tokio::join!(first, others);
-    assert_refused(first, Code::FailedPrecondition, "config.json");
+    assert_refused(first, Code::FailedPrecondition, "model.safetensors");
     assert_eq!(others[1].previous_source, others[0].source);
     assert_eq!(server.models().await, others[1..]);
 }
