@@ -11,13 +11,19 @@ PIP := python3 -m pip install --disable-pip-version-check --no-compile --no-warn
 TORCH := torch==2.11.0
 LIBTORCH_SET := $(LIBTORCH_DIR)/.$(if $(filter 1,$(CUDA)),cuda,cpu)-$(subst ==,-,$(TORCH))
 
-.PHONY: demo test lint libtorch setup install uninstall
+.PHONY: demo test test-stack fuzz lint libtorch setup install uninstall
 
 demo: setup
 	@examples/demo.sh "$(TARGET_DIR)/debug/spanwatch"
 
 test: setup
 	cargo test --locked
+
+test-stack: setup .deps/python/.stack-installed
+	TEST_BINARY=$(abspath $(TARGET_DIR))/debug/spanwatch PYTHONPATH=.deps/python python3 -m pytest tests/stack
+
+fuzz: $(LIBTORCH_SET)
+	fuzz/run
 
 lint: $(LIBTORCH_SET) .deps/python/.installed
 	cargo fmt --check
@@ -56,4 +62,8 @@ $(LIBTORCH_DIR)/.cuda-%:
 
 .deps/python/.installed: examples/requirements.txt
 	$(PIP) --target .deps/python -r $< ruff==0.17.8 mypy==2.5.0
+	touch $@
+
+.deps/python/.stack-installed: tests/stack/requirements.txt
+	$(PIP) --target .deps/python -r $<
 	touch $@
