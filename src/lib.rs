@@ -19,3 +19,9 @@ pub use api::{Reports, Verifier};
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use settings::Settings;
+
+/// The private parts that the targets in `fuzz/` drive.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::text::{CharacterScores, Flag, Offset, Offsets, sentences, stable_prefix};
+}
