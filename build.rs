@@ -27,7 +27,8 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
     }
 
     // Messages gain fields over time, which must not break the programs that build them.
-    let mut builder = tonic_prost_build::configure().type_attribute(".", "#[non_exhaustive]");
+    let mut builder =
+        tonic_prost_build::configure().build_server(false).type_attribute(".", "#[non_exhaustive]");
     for message in ["Report", "Span", "Token", "Model"] {
         builder = builder
             .type_attribute(format!(".spanwatch.v1.{message}"), "#[derive(serde::Serialize)]");
@@ -35,6 +36,20 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
     builder
         .field_attribute("Report.coverage", r#"#[serde(serialize_with = "super::coverage_name")]"#)
         .compile_fds(compile(&SERVICES)?)?;
+
+    // One message is the same on the wire as a stream of one. As a stream, a `Check` can be
+    // admitted before it is read, and is timed, limited and counted by the code that `Verify` has.
+    let mut servers = compile(&SERVICES)?;
+    let services = servers.file.iter_mut().flat_map(|file| &mut file.service);
+    for method in services.flat_map(|service| &mut service.method) {
+        method.client_streaming = Some(method.client_streaming() || method.name() == "Check");
+    }
+    fs::create_dir_all(out_dir.join("servers"))?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .extern_path(".spanwatch.v1", "crate::proto")
+        .out_dir(out_dir.join("servers"))
+        .compile_fds(servers)?;
     Ok(())
 }
 

@@ -1,13 +1,18 @@
 //! The ways in: a Rust API, gRPC and HTTP. Each is a thin adapter onto a session, or onto the
 //! registry of models.
 
+mod access;
 mod admin;
 mod grpc;
 mod http;
+mod instance;
+mod listener;
+mod record;
 mod reports;
 mod server;
 mod status;
 mod verifier;
+mod warden;
 mod watch;
 
 pub use reports::Reports;

@@ -13,11 +13,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
 
 use crate::settings::{Flag, Layers};
-use crate::{Settings, api};
+use crate::telemetry::{LogFormat, start_logging};
+use crate::{Settings, api, model};
 
 /// Flags the spans of a streaming LLM answer that its prompt does not support.
 #[derive(Parser)]
@@ -30,7 +29,7 @@ enum Command {
     /// Download the models' files, so that they can start offline
     Fetch(ModelFlags),
     /// Put a running server under load, and measure it
-    Bench(bench::Bench),
+    Bench(Box<bench::Bench>),
     /// Change the models of a running server
     Admin(Box<admin::Admin>),
 }
@@ -39,7 +38,7 @@ enum Command {
 struct Serve {
     #[command(flatten)]
     engine: EngineFlags,
-    /// Address for gRPC [default: 127.0.0.1:50051]
+    /// Address for gRPC: HOST:PORT or unix:PATH [default: 127.0.0.1:50051]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// Address for /metrics, /healthz and /readyz [default: 127.0.0.1:9090]
@@ -113,16 +112,24 @@ async fn run(command: Command) -> Result<()> {
                 ("admin_listen", admin_listen),
             ])?;
             let settings = layers.settings()?;
-            start_logging(settings.log_level)?;
-            api::serve(settings, layers).await
+            start_logging(settings.log_level, settings.log_format)?;
+            let is_logged = settings.log_format == LogFormat::Json;
+            match api::serve(settings, layers).await {
+                Ok(_instance) => model::exit_at_once(0),
+                Err(error) if is_logged => {
+                    tracing::error!(cause = format!("{error:#}"), "cannot serve");
+                    model::exit_at_once(1)
+                }
+                Err(error) => Err(error),
+            }
         }
         Command::Check(check) => {
-            start_logging(LevelFilter::WARN)?;
+            start_logging(LevelFilter::WARN, LogFormat::Text)?;
             check.run().await
         }
         Command::Fetch(flags) => {
             let settings = flags.layers(&[])?.settings()?;
-            start_logging(settings.log_level)?;
+            start_logging(settings.log_level, settings.log_format)?;
             tokio::task::spawn_blocking(move || fetch(&settings)).await?
         }
         Command::Bench(bench) => bench.run().await,
@@ -136,19 +143,6 @@ fn fetch(settings: &Settings) -> Result<()> {
         fetched.with_context(|| format!("cannot open the model {name}"))?;
     }
     Ok(())
-}
-
-/// Other crates are held to warnings, and the `log` crate is not bridged: at their finest levels,
-/// tokenizers and others print the text that they work on.
-fn start_logging(level: LevelFilter) -> Result<()> {
-    let filter =
-        Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("spanwatch", level);
-    let output = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(console::colors_enabled_stderr())
-        .with_target(false);
-    let subscriber = tracing_subscriber::registry().with(filter).with(output);
-    Ok(tracing::subscriber::set_global_default(subscriber)?)
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -8,6 +8,7 @@ mod queue;
 pub mod registry;
 mod scheduler;
 mod served;
+mod step;
 mod work;
 mod worker;
 
@@ -43,8 +44,9 @@ impl Engine {
         self.workers.iter().map(|worker| worker.shared.backend).collect()
     }
 
-    pub fn is_running(&self) -> bool {
-        self.workers.iter().all(|worker| !worker.shared.scheduler.lock().is_stopped())
+    /// What is wrong with a worker, if anything.
+    pub fn fault(&self) -> Option<&'static str> {
+        self.workers.iter().find_map(Worker::fault)
     }
 
     /// Admits a stream to the least loaded worker that has room, where it stays. For an incremental

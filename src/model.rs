@@ -27,7 +27,7 @@ pub use cache::{Cache, CacheShape, Region};
 pub use checkpoint::{AllowedSources, Checkpoint, DEFAULT_MODEL, NotAllowed, Source};
 pub use detector::Detector;
 pub use memory::NoMemory;
-pub use shim::trim_heap;
+pub use shim::{exit_at_once, trim_heap};
 pub use spec::{ModelSpec, check_name};
 
 use encoder::{Encoder, Inputs};

@@ -7,13 +7,17 @@ mod generated {
     tonic::include_proto!("spanwatch.v1");
 }
 
+mod servers {
+    tonic::include_proto!("servers/spanwatch.v1");
+}
+
 pub use generated::{
     CheckRequest, CheckResponse, Coverage, ListModelsRequest, ListModelsResponse, LoadModelRequest,
     LoadModelResponse, Model, Report, RollbackModelRequest, RollbackModelResponse, Span, Start,
     Token, UnloadModelRequest, UnloadModelResponse, VerifyRequest, VerifyResponse, admin_client,
     verifier_client, verify_request,
 };
-pub(crate) use generated::{admin_server, verifier_server};
+pub(crate) use servers::{admin_server, verifier_server};
 
 pub(crate) const VERIFIER_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("verifier");
 pub(crate) const ADMIN_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("admin");

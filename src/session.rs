@@ -3,13 +3,16 @@
 //! [`Session`] is a synchronous state machine. [`drive`] connects it to a client and the engine.
 
 mod coverage;
+mod drafts;
 mod driver;
 mod error;
 mod incremental;
+mod lag;
 mod ledger;
 mod opening;
 mod pair;
 mod pool;
+mod verdict;
 
 use std::sync::Arc;
 
@@ -17,6 +20,7 @@ pub use driver::drive;
 pub use error::Error;
 pub use opening::{Limits, Options};
 pub use pool::Pool;
+pub use verdict::Verdict;
 
 use crate::engine::{Outcome, Work};
 use crate::model::Detector;
@@ -125,6 +129,14 @@ impl Session {
 
     pub fn is_done(&self) -> bool {
         self.reader.is_done()
+    }
+
+    /// Brings `verdict` up to date with what has settled.
+    pub fn update(&self, verdict: &mut Verdict) {
+        verdict.answer_bytes = self.received_bytes();
+        if self.is_done() || self.ledger.settled_bytes() > verdict.settled_bytes {
+            self.ledger.update(verdict);
+        }
     }
 
     pub fn has_news(&self) -> bool {

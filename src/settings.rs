@@ -9,6 +9,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use config::builder::DefaultState;
@@ -19,9 +20,13 @@ use tracing::level_filters::LevelFilter;
 pub(crate) use layers::{Flag, Layers};
 
 use crate::model::{AllowedSources, DeviceChoice, Devices, ModelSpec, Precision};
+use crate::telemetry::LogFormat;
 use crate::text::Language;
 
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 pub(crate) const DEFAULT_ADMIN_ADDRESS: &str = "127.0.0.1:50052";
+/// Room in a message beyond its limits, so that most long input is refused by their names.
+const MESSAGE_SLACK_BYTES: usize = 4 << 20;
 
 /// Which models to run, where, and within which limits. `docs/settings.md` lists the keys.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -31,6 +36,13 @@ pub struct Settings {
     pub(crate) http_listen: String,
     #[serde(deserialize_with = "parsed")]
     pub(crate) log_level: LevelFilter,
+    #[serde(deserialize_with = "parsed")]
+    pub(crate) log_format: LogFormat,
+
+    pub(crate) token_file: Option<PathBuf>,
+    pub(crate) tls_cert: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
+    pub(crate) client_ca: Option<PathBuf>,
 
     pub(crate) admin_listen: Option<String>,
     pub(crate) admin_token_file: Option<PathBuf>,
@@ -55,7 +67,9 @@ pub struct Settings {
 
     pub(crate) max_prompt_bytes: NonZeroU32,
     pub(crate) max_prompt_tokens: NonZeroU32,
+    pub(crate) max_passages: NonZeroU32,
     pub(crate) max_answer_bytes: NonZeroU32,
+    max_message_bytes: Option<NonZeroU32>,
     pub(crate) max_pair_passes: NonZeroU32,
     pub(crate) closed_book_bytes: u32,
 
@@ -63,15 +77,29 @@ pub struct Settings {
     pub(crate) evict_after_seconds: NonZeroU32,
     pub(crate) step_tokens: Option<NonZeroU32>,
     pub(crate) max_backlog_steps: NonZeroU32,
+    pub(crate) max_streams: NonZeroU32,
+
+    pub(crate) idle_timeout_seconds: NonZeroU32,
+    pub(crate) max_stream_seconds: NonZeroU32,
+    pub(crate) max_connection_seconds: Option<NonZeroU32>,
+    pub(crate) keepalive_seconds: NonZeroU32,
+    pub(crate) max_step_seconds: NonZeroU32,
+    pub(crate) drain_delay_seconds: u32,
+    pub(crate) drain_seconds: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let positive = |number| NonZeroU32::new(number).expect("the default is positive");
         Self {
-            listen: "127.0.0.1:50051".into(),
+            listen: DEFAULT_ADDRESS.into(),
             http_listen: "127.0.0.1:9090".into(),
             log_level: LevelFilter::INFO,
+            log_format: LogFormat::Text,
+            token_file: None,
+            tls_cert: None,
+            tls_key: None,
+            client_ca: None,
             admin_listen: None,
             admin_token_file: None,
             admin_tls_cert: None,
@@ -90,7 +118,9 @@ impl Default for Settings {
             threads: None,
             max_prompt_bytes: positive(512 << 10),
             max_prompt_tokens: positive(32_768),
+            max_passages: positive(10_000),
             max_answer_bytes: positive(256 << 10),
+            max_message_bytes: None,
             max_pair_passes: positive(64),
             closed_book_bytes: 300,
             // The longest prompt takes 2,341 MiB in the default model, in f32.
@@ -98,6 +128,16 @@ impl Default for Settings {
             evict_after_seconds: positive(10),
             step_tokens: None,
             max_backlog_steps: positive(32),
+            max_streams: positive(4096),
+            // A model may reason for minutes before its first word.
+            idle_timeout_seconds: positive(600),
+            max_stream_seconds: positive(3600),
+            max_connection_seconds: None,
+            keepalive_seconds: positive(30),
+            max_step_seconds: positive(300),
+            drain_delay_seconds: 0,
+            // Within the 30 seconds that Kubernetes grants by default.
+            drain_seconds: 25,
         }
     }
 }
@@ -113,9 +153,18 @@ impl Settings {
         self.threads.map_or_else(|| cores().try_into().unwrap_or(u16::MAX), u16::from)
     }
 
+    pub(crate) fn max_message_bytes(&self) -> usize {
+        let text = self.max_prompt_bytes.get() as usize + self.max_answer_bytes.get() as usize;
+        self.max_message_bytes.map_or(text + MESSAGE_SLACK_BYTES, |bytes| bytes.get() as usize)
+    }
+
     fn build(layers: &ConfigBuilder<DefaultState>) -> Result<Self> {
         Ok(layers.build_cloned()?.try_deserialize()?)
     }
+}
+
+pub(crate) fn seconds(setting: impl Into<u32>) -> Duration {
+    Duration::from_secs(setting.into().into())
 }
 
 fn parsed<'de, D, T>(deserializer: D) -> Result<T, D::Error>

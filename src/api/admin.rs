@@ -1,15 +1,16 @@
 //! The `Admin` service over gRPC.
 
-mod access;
+mod listener;
 
 use std::num::NonZeroU32;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-pub use access::Listener;
+pub use listener::bind;
 
 use super::Verifier;
+use super::instance::Instance;
 use crate::engine::registry::{self, Listing, Registry};
 use crate::model::ModelSpec;
 use crate::proto::{
@@ -19,12 +20,12 @@ use crate::proto::{
 };
 
 pub struct Service {
-    pub verifier: Arc<OnceLock<Verifier>>,
+    pub instance: Arc<Instance>,
 }
 
 impl Service {
     fn registry(&self) -> Result<&Arc<Registry>, Status> {
-        let verifier = self.verifier.get();
+        let verifier = self.instance.verifier();
         verifier
             .map(Verifier::registry)
             .ok_or_else(|| Status::unavailable("the first models are still loading"))

@@ -1,6 +1,7 @@
 //! Metrics and probes over HTTP.
 
-use std::sync::{Arc, OnceLock};
+use std::future::ready;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
@@ -10,46 +11,41 @@ use axum::routing::get;
 use metrics_exporter_prometheus::PrometheusHandle;
 
 use super::Verifier;
-use crate::telemetry;
+use super::instance::Instance;
+use crate::telemetry::Present;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
-const OK: (StatusCode, &str) = (StatusCode::OK, "ok\n");
 
-type Loaded = Arc<OnceLock<Verifier>>;
+type Shared = State<Arc<Instance>>;
 
-pub fn routes(verifier: Loaded, metrics: PrometheusHandle) -> Router {
-    let render = move |State(verifier): State<Loaded>| {
-        let page = metrics.render() + &verifier.get().map(model_info).unwrap_or_default();
-        std::future::ready(([(CONTENT_TYPE, PROMETHEUS_TEXT)], page))
+pub fn routes(instance: Arc<Instance>, metrics: PrometheusHandle) -> Router {
+    let render = move |State(instance): Shared| {
+        let present = Present {
+            is_ready: instance.unreadiness().is_none(),
+            models: instance.verifier().map(model_labels).unwrap_or_default(),
+        };
+        ready(([(CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.render() + &present.render()))
     };
     Router::new()
         .route("/metrics", get(render))
-        .route("/healthz", get(health))
-        .route("/readyz", get(readiness))
-        .with_state(verifier)
+        .route("/healthz", get(async |State(instance): Shared| probe(instance.fault())))
+        .route("/readyz", get(async |State(instance): Shared| probe(instance.unreadiness())))
+        .with_state(instance)
 }
 
-fn model_info(verifier: &Verifier) -> String {
+fn model_labels(verifier: &Verifier) -> Vec<[String; 4]> {
     let registry = verifier.registry();
     let serving = registry.list().into_iter().filter(|listing| !listing.is_retired);
-    telemetry::render_models(serving.map(|listing| {
+    let labels = serving.map(|listing| {
         let (name, digest) = (listing.detector.name.clone(), listing.detector.digest.clone());
         [name, digest, registry.device_names(), registry.dtype_name().into()]
-    }))
+    });
+    labels.collect()
 }
 
-/// Loading counts as alive, since a restart would only start it over.
-async fn health(State(verifier): State<Loaded>) -> (StatusCode, &'static str) {
-    if verifier.get().is_none_or(Verifier::is_running) {
-        OK
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "the model has stopped\n")
+fn probe(problem: Option<&str>) -> (StatusCode, String) {
+    match problem {
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
+        None => (StatusCode::OK, "ok\n".into()),
     }
-}
-
-async fn readiness(State(verifier): State<Loaded>) -> (StatusCode, &'static str) {
-    if verifier.get().is_none() {
-        return (StatusCode::SERVICE_UNAVAILABLE, "the model is still loading\n");
-    }
-    health(State(verifier)).await
 }

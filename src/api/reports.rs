@@ -1,19 +1,17 @@
-//! The reading end of a call, which also owns the call's task and counts how it ended.
+//! The reading end of a call, which also owns the call's task.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use futures::Stream;
+use futures::{FutureExt, Stream, TryStreamExt};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use super::status;
 use crate::proto::Report;
 use crate::session::Error;
-use crate::telemetry::{self, Ending};
 
-pub(super) type Outbox = mpsc::Sender<Result<Report, Error>>;
+pub(super) type Outbox = mpsc::Sender<Report>;
 
 /// The reports on one answer. They end with one that is `done`, or with an error.
 ///
@@ -21,9 +19,9 @@ pub(super) type Outbox = mpsc::Sender<Result<Report, Error>>;
 #[derive(Debug)]
 #[must_use = "dropping the reports cancels the call"]
 pub struct Reports {
-    inbox: mpsc::Receiver<Result<Report, Error>>,
-    task: JoinHandle<()>,
-    ended: bool,
+    inbox: mpsc::Receiver<Report>,
+    /// `None` once it has given its result.
+    task: Option<AbortOnDropHandle<Result<Report, Error>>>,
 }
 
 impl Reports {
@@ -33,18 +31,11 @@ impl Reports {
         F: Future<Output = Result<Report, Error>> + Send + 'static,
     {
         let (outbox, inbox) = mpsc::channel(1);
-        let call = call(outbox.clone());
-        let task = tokio::spawn(async move {
-            // This fails only if the call was cancelled, and nobody is left to tell.
-            let _ = outbox.send(call.await).await;
-        });
-        telemetry::stream_opened();
-        Self { inbox, task, ended: false }
+        Self { inbox, task: Some(AbortOnDropHandle::new(tokio::spawn(call(outbox)))) }
     }
 
-    fn end(&mut self, ending: Ending) {
-        self.ended = true;
-        telemetry::stream_ended(ending);
+    pub(super) async fn into_last(self) -> Result<Report, Status> {
+        self.try_fold(Report::default(), async |_, later| Ok(later)).await
     }
 }
 
@@ -52,29 +43,13 @@ impl Stream for Reports {
     type Item = Result<Report, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.ended {
-            return Poll::Ready(None);
+        if let Some(report) = ready!(self.inbox.poll_recv(context)) {
+            return Poll::Ready(Some(Ok(report)));
         }
+        let Some(task) = &mut self.task else { return Poll::Ready(None) };
         // A task that dies must not look like an answer that ended well.
-        let next = ready!(self.inbox.poll_recv(context)).unwrap_or(Err(Error::Panicked));
-        let next = next.map_err(Status::from);
-        match &next {
-            Ok(report) if report.done => self.end(Ending::Completed(report.coverage())),
-            Ok(_) => {}
-            Err(status) => {
-                tracing::debug!(code = ?status.code(), cause = status.message(), "a call failed");
-                self.end(status::ending(status));
-            }
-        }
-        Poll::Ready(Some(next))
-    }
-}
-
-impl Drop for Reports {
-    fn drop(&mut self) {
-        self.task.abort();
-        if !self.ended {
-            self.end(Ending::Cancelled);
-        }
+        let last = ready!(task.poll_unpin(context)).unwrap_or(Err(Error::Panicked));
+        self.task = None;
+        Poll::Ready(Some(last.map_err(Status::from)))
     }
 }

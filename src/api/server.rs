@@ -1,71 +1,134 @@
-//! Binds the listeners, loads the models, and serves.
+//! A server's life: it binds the listeners, loads the models, serves, and drains.
 
-use std::sync::{Arc, OnceLock};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
+use anyhow::Result;
+use axum::Router;
+use axum::middleware::map_request;
+use futures::future::OptionFuture;
+use futures::{FutureExt, Stream, StreamExt, stream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::SignalStream;
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
 use tonic_reflection::server::Builder as ReflectionBuilder;
 
+use super::access::{Access, Files};
+use super::instance::Instance;
+use super::listener::Listener;
 use super::watch::watch;
 use super::{Verifier, admin, grpc, http};
 use crate::proto::admin_server::AdminServer;
-use crate::proto::verifier_server::{SERVICE_NAME, VerifierServer};
+use crate::proto::verifier_server::VerifierServer;
 use crate::proto::{ADMIN_DESCRIPTORS, VERIFIER_DESCRIPTORS};
-use crate::settings::Layers;
+use crate::settings::{Layers, seconds};
 use crate::{Settings, telemetry};
 
-/// Room in a message beyond its limits, so that most long input is refused by a named setting.
-const MESSAGE_SLACK_BYTES: usize = 4 << 20;
+/// Time for the last statuses to reach their clients.
+const FLUSH: Duration = Duration::from_secs(1);
 
-/// Runs until a listener fails, or one of the first models does not load. `settings` are those
-/// of `layers`.
-pub async fn serve(settings: Settings, layers: Layers) -> Result<()> {
-    let metrics = telemetry::install()?;
-    let grpc_listener = bind(&settings.listen, "listen").await?;
-    let http_listener = bind(&settings.http_listen, "http_listen").await?;
-    let admin_listener = admin::Listener::bind(&settings).await?;
-    let admin = admin_listener.as_ref().map(admin::Listener::address).transpose()?;
-    let (grpc, http) = (grpc_listener.local_addr()?, http_listener.local_addr()?);
-    tracing::info!(%grpc, %http, admin = admin.map(tracing::field::display), "listening");
+/// Runs until a signal has come and the calls have ended, or one of the first models does not load.
+/// `settings` are those of `layers`. The instance is returned because dropping it waits for its
+/// workers, which may be stuck.
+pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
+    let mut signals = signals()?;
+    let metrics = telemetry::install(&settings)?;
+    let access = Access::start(Files::data(&settings))?;
+    let grpc = Listener::bind(&settings.listen, "listen", access.clone()).await?;
+    let http = Listener::bind(&settings.http_listen, "http_listen", access.clone()).await?;
+    let admin = admin::bind(&settings).await?;
+    tracing::info!(%grpc, %http, admin = admin.as_ref().map(tracing::field::display), "listening");
 
-    let verifier = Arc::new(OnceLock::new());
     let (health, health_service) = tonic_health::server::health_reporter();
-    announce(&health, ServingStatus::NotServing).await;
+    let instance = Arc::new(Instance::new(health).await);
+    let grpc_routes = Routes::from(access.guard_grpc(data_routes(&instance, &settings)?));
+    let grpc_routes = grpc_routes.add_service(health_service).into_axum_router();
+    let admin_routes = admin_routes(&instance)?;
+    let http_routes = http::routes(Arc::clone(&instance), metrics);
 
-    let message_bytes = settings.max_prompt_bytes.get() as usize
-        + settings.max_answer_bytes.get() as usize
-        + MESSAGE_SLACK_BYTES;
-    let service = VerifierServer::new(grpc::Service { verifier: Arc::clone(&verifier) });
+    // Probes and scrapes are answered to the last.
+    let (stop_calls, stop_http) = (CancellationToken::new(), CancellationToken::new());
+    let grpc = grpc.serve(grpc_routes, &settings, stop_calls.clone()).shared();
+    let http = http.serve(http_routes, &settings, stop_http.clone());
+    let admin = OptionFuture::from(admin.map(|admin| {
+        let routes = admin.access.guard_grpc(admin_routes);
+        admin.serve(routes, &settings, stop_calls.clone())
+    }));
+    let mut listeners = pin!(async { tokio::join!(grpc.clone(), http, admin) });
+
+    let life = async {
+        tokio::select! {
+            Err(error) = run_models(&instance, &settings, layers) => return Err(error),
+            _ = signals.next() => tracing::info!("draining"),
+        }
+        tokio::select! {
+            () = drain(&instance, &settings, &stop_calls, grpc.clone()) => {}
+            _ = signals.next() => tracing::warn!("a second signal ends the open calls"),
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = life => ended?,
+        _ = &mut listeners => {}
+    }
+    instance.verifier().inspect(|verifier| verifier.warden().shut_down());
+    stop_calls.cancel();
+    stop_http.cancel();
+    let _ = timeout(FLUSH, listeners).await;
+    tracing::info!("stopped");
+    Ok(Arc::clone(&instance))
+}
+
+fn signals() -> Result<impl Stream + Unpin> {
+    let listen = |kind| signal(kind).map(SignalStream::new);
+    Ok(stream::select(listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?))
+}
+
+async fn run_models(
+    instance: &Instance,
+    settings: &Settings,
+    layers: Layers,
+) -> Result<Infallible> {
+    let verifier = instance.begin(Verifier::load(settings.clone()).await?).await;
+    tracing::info!("ready");
+    tokio::select! {
+        Err(error) = watch(layers, settings, verifier.registry()) => Err(error),
+        never = instance.follow_faults() => Ok(never),
+    }
+}
+
+async fn drain(
+    instance: &Instance,
+    settings: &Settings,
+    stop_calls: &CancellationToken,
+    connections: impl Future<Output = ()>,
+) {
+    instance.begin_draining().await;
+    let Some(verifier) = instance.verifier() else { return };
+    // Load balancers go on sending calls until they hear that readiness has failed.
+    sleep(seconds(settings.drain_delay_seconds)).await;
+    stop_calls.cancel();
+    instance.end_watches().await;
+    let ended = connections.then(|()| verifier.warden().until_vacant());
+    if timeout(seconds(settings.drain_seconds), ended).await.is_err() {
+        tracing::warn!("drain_seconds has passed, which ends the open calls");
+    }
+}
+
+fn data_routes(instance: &Arc<Instance>, settings: &Settings) -> Result<Router> {
+    let verifier = VerifierServer::new(grpc::Service { instance: Arc::clone(instance) });
     let routes = reflection(&[VERIFIER_DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET])?
-        .add_service(service.max_decoding_message_size(message_bytes))
-        .add_service(health_service);
-    let grpc = Server::builder()
-        .add_routes(routes)
-        .serve_with_incoming(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
-    let http = axum::serve(http_listener, http::routes(Arc::clone(&verifier), metrics));
+        .add_service(verifier.max_decoding_message_size(settings.max_message_bytes()));
+    Ok(routes.into_axum_router().layer(map_request(grpc::expose_cancellation)))
+}
 
-    tokio::try_join!(
-        async { grpc.await.context("the gRPC listener failed") },
-        async { http.await.context("the HTTP listener failed") },
-        async {
-            let Some(listener) = admin_listener else { return Ok(()) };
-            let service = AdminServer::new(admin::Service { verifier: Arc::clone(&verifier) });
-            listener.serve(reflection(&[ADMIN_DESCRIPTORS])?.add_service(service)).await
-        },
-        async {
-            let loaded = Verifier::load(settings.clone()).await?;
-            let loaded = verifier.get_or_init(|| loaded);
-            announce(&health, ServingStatus::Serving).await;
-            tracing::info!("ready");
-            watch(layers, &settings, loaded.registry()).await
-        },
-    )?;
-    Ok(())
+fn admin_routes(instance: &Arc<Instance>) -> Result<Router> {
+    let admin = AdminServer::new(admin::Service { instance: Arc::clone(instance) });
+    Ok(reflection(&[ADMIN_DESCRIPTORS])?.add_service(admin).into_axum_router())
 }
 
 fn reflection(descriptors: &[&'static [u8]]) -> Result<Routes> {
@@ -77,15 +140,4 @@ fn reflection(descriptors: &[&'static [u8]]) -> Result<Routes> {
         )
     };
     Ok(Routes::new(builder().build_v1()?).add_service(builder().build_v1alpha()?))
-}
-
-async fn bind(address: &str, setting: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    listener.with_context(|| format!("cannot listen on {address:?} ({setting})"))
-}
-
-async fn announce(health: &HealthReporter, status: ServingStatus) {
-    for service in [SERVICE_NAME, ""] {
-        health.set_service_status(service, status).await;
-    }
 }

@@ -1,39 +1,61 @@
-//! Which gRPC status each failure gets.
+//! Which gRPC status each failure gets, and how it is counted.
+
+use std::error::Error as _;
 
 use tonic::{Code, Status};
 
 use crate::engine::{self, registry};
 use crate::model::{NoMemory, NotAllowed};
 use crate::session::Error;
-use crate::telemetry::Ending;
+use crate::telemetry::Failure;
 
 /// A message travels in a header, whose size clients limit.
 const MAX_MESSAGE_BYTES: usize = 1500;
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let code = match error {
-            Error::Transport(status) => return status,
-            Error::Registry(error) => return error.into(),
-            Error::NoStart
-            | Error::ChunkBeforeStart
-            | Error::SecondStart
-            | Error::EmptyMessage
-            | Error::Threshold(_) => Code::InvalidArgument,
-            // As tonic does for a message past its limit. RESOURCE_EXHAUSTED would invite retries.
-            Error::TooLong { .. } | Error::Engine(engine::Error::LargerThanCache { .. }) => {
-                Code::OutOfRange
-            }
-            Error::Engine(engine::Error::CacheFull | engine::Error::Backlog) => {
-                Code::ResourceExhausted
-            }
-            Error::Engine(engine::Error::Stopped) => Code::Unavailable,
-            Error::Engine(engine::Error::Forward(_))
-            | Error::Tokenize(_)
-            | Error::NotANumber
-            | Error::Panicked => Code::Internal,
-        };
-        Self::new(code, error.to_string())
+        match error {
+            Error::Transport(status) => status,
+            Error::Registry(error) => error.into(),
+            _ => Self::new(classify(&error).0, error.to_string()),
+        }
+    }
+}
+
+pub fn classify(error: &Error) -> (Code, Failure) {
+    use engine::Error as Engine;
+
+    match error {
+        // Only a message that cannot be decoded has no fault of the connection as its source.
+        Error::Transport(status)
+            if status.source().is_none() && status.code() == Code::Internal =>
+        {
+            (Code::Internal, Failure::Malformed)
+        }
+        Error::Transport(status) => (status.code(), Failure::Client),
+        Error::NoStart
+        | Error::ChunkBeforeStart
+        | Error::SecondStart
+        | Error::EmptyMessage
+        | Error::Threshold(_) => (Code::InvalidArgument, Failure::Malformed),
+        Error::Registry(_) => (Code::NotFound, Failure::UnknownModel),
+        // As tonic does for a message past its limit. RESOURCE_EXHAUSTED would invite retries.
+        Error::TooLong { .. } | Error::Engine(Engine::LargerThanCache { .. }) => {
+            (Code::OutOfRange, Failure::TooLong)
+        }
+        Error::Streams(_) => (Code::ResourceExhausted, Failure::Streams),
+        Error::Engine(Engine::CacheFull) => (Code::ResourceExhausted, Failure::Cache),
+        Error::Engine(Engine::Backlog) => (Code::ResourceExhausted, Failure::Backlog),
+        Error::Deadline => (Code::DeadlineExceeded, Failure::Deadline),
+        Error::Idle { .. } => (Code::DeadlineExceeded, Failure::Idle),
+        Error::Age(_) => (Code::DeadlineExceeded, Failure::Age),
+        Error::Loading => (Code::Unavailable, Failure::Loading),
+        Error::Draining => (Code::Unavailable, Failure::Draining),
+        Error::Shutdown => (Code::Unavailable, Failure::Shutdown),
+        Error::Engine(Engine::Stopped) => (Code::Unavailable, Failure::Stopped),
+        Error::Engine(Engine::Forward(_)) => (Code::Internal, Failure::Forward),
+        Error::NotANumber => (Code::Internal, Failure::NotANumber),
+        Error::Tokenize(_) | Error::Panicked => (Code::Internal, Failure::Internal),
     }
 }
 
@@ -54,15 +76,5 @@ impl From<registry::Error> for Status {
         };
         let message = error.to_string();
         Self::new(code, &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)])
-    }
-}
-
-pub fn ending(status: &Status) -> Ending {
-    match status.code() {
-        Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Ending::Invalid,
-        Code::ResourceExhausted => Ending::Refused,
-        // A connection that breaks mid-call shows as UNKNOWN.
-        Code::Cancelled | Code::Unknown => Ending::Cancelled,
-        _ => Ending::Failed,
     }
 }

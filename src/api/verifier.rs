@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::task;
-use tonic::Status;
+use tokio::time::Instant;
+use tonic::{Code, Status};
 
 use super::Reports;
+use super::record::Record;
 use super::reports::Outbox;
+use super::warden::Warden;
 use crate::Settings;
-use crate::engine::Engine;
 use crate::engine::registry::Registry;
+use crate::engine::{Engine, Lane};
 use crate::proto::verify_request::Event;
 use crate::proto::{CheckRequest, Report, Start, VerifyRequest};
-use crate::session::{Error, Limits, Pool, Session, drive};
+use crate::session::{Error, Limits, Pool, Session, Verdict, drive};
 use crate::text::Language;
 
 /// Loaded models that check answers, as the gRPC service does. Clones share the models.
@@ -44,6 +47,7 @@ pub struct Verifier {
     registry: Arc<Registry>,
     limits: Limits,
     pool: Pool,
+    warden: Warden,
 }
 
 impl Verifier {
@@ -58,6 +62,7 @@ impl Verifier {
                 registry: Arc::new(registry),
                 limits: Limits::new(&settings),
                 pool: Pool::new(usize::from(settings.threads()).max(2)),
+                warden: Warden::new(&settings),
             })
         })
         .await?
@@ -66,63 +71,109 @@ impl Verifier {
     /// Checks an answer as it streams. `requests` holds a start, then chunks; its end ends the
     /// answer. Dropping the reports cancels the call.
     pub fn verify(&self, requests: impl Stream<Item = VerifyRequest> + Send + 'static) -> Reports {
-        self.verify_from(requests.map(Ok))
+        self.verify_from(requests.map(Ok), None)
     }
 
     /// Checks a whole answer.
     pub async fn check(&self, request: CheckRequest) -> Result<Report, Status> {
-        let this = self.clone();
-        let reports = Reports::spawn(move |outbox| async move {
-            let start = request.start.ok_or(Error::NoStart)?;
-            this.limits.check_answer(request.answer.len())?;
-            let start = Start { settled_only: true, ..start };
-            this.run(start, stream::iter([Ok(request.answer)]), &outbox).await
-        });
-        reports.try_fold(Report::default(), async |_, later| Ok(later)).await
+        self.check_from(stream::iter([Ok(request)]), None).await
     }
 
     /// [`Self::verify`], for a transport that can fail.
     pub(super) fn verify_from(
         &self,
         requests: impl Stream<Item = Result<VerifyRequest, Status>> + Send + 'static,
+        deadline: Option<Instant>,
     ) -> Reports {
-        let this = self.clone();
-        Reports::spawn(move |outbox| async move {
-            let mut events =
-                pin!(requests.map(|request| request?.event.ok_or(Error::EmptyMessage)));
-            let start = match events.next().await.ok_or(Error::NoStart)?? {
-                Event::Start(start) => start,
-                Event::Chunk(_) => return Err(Error::ChunkBeforeStart),
-            };
-            let chunks = events.map(|event| match event? {
-                Event::Chunk(chunk) => Ok(chunk),
-                Event::Start(_) => Err(Error::SecondStart),
-            });
-            this.run(start, chunks, &outbox).await
-        })
+        let events =
+            self.received(requests).map(|request| request?.event.ok_or(Error::EmptyMessage));
+        self.spawn(events, deadline)
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.engine.is_running()
+    /// [`Self::check`] of the first of `requests`, which is read only once the call is admitted.
+    pub(super) async fn check_from(
+        &self,
+        requests: impl Stream<Item = Result<CheckRequest, Status>> + Send + 'static,
+        deadline: Option<Instant>,
+    ) -> Result<Report, Status> {
+        let limits = self.limits;
+        let events = self.received(requests).take(1).map(move |request| {
+            let CheckRequest { start, answer } = request?;
+            let start = Start { settled_only: true, ..start.ok_or(Error::NoStart)? };
+            limits.check_answer(answer.len())?;
+            Ok::<_, Error>(stream::iter([Ok(Event::Start(start)), Ok(Event::Chunk(answer))]))
+        });
+        self.spawn(events.try_flatten(), deadline).into_last().await
+    }
+
+    pub(super) fn fault(&self) -> Option<&'static str> {
+        self.engine.fault()
     }
 
     pub(super) fn registry(&self) -> &Arc<Registry> {
         &self.registry
     }
 
+    pub(super) fn warden(&self) -> &Warden {
+        &self.warden
+    }
+
+    fn received<T, S: Stream<Item = Result<T, Status>>>(
+        &self,
+        requests: S,
+    ) -> impl Stream<Item = Result<T, Error>> + use<T, S> {
+        let limits = self.limits;
+        requests.map_err(move |status| match status.code() {
+            Code::OutOfRange => limits.message_too_long(),
+            _ => Error::Transport(status),
+        })
+    }
+
+    fn spawn(
+        &self,
+        events: impl Stream<Item = Result<Event, Error>> + Send + 'static,
+        deadline: Option<Instant>,
+    ) -> Reports {
+        let (this, mut record) = (self.clone(), Record::open(deadline));
+        Reports::spawn(move |outbox| async move {
+            let call = this.run(events, &outbox, &mut record.verdict);
+            let result = this.warden.run(deadline, call).await;
+            record.close(result)
+        })
+    }
+
     async fn run(
         &self,
-        start: Start,
-        chunks: impl Stream<Item = Result<String, Error>>,
+        events: impl Stream<Item = Result<Event, Error>>,
         outbox: &Outbox,
+        verdict: &mut Verdict,
     ) -> Result<Report, Error> {
+        let mut events = pin!(self.warden.unless_silent(events));
+        let Event::Start(start) = events.next().await.ok_or(Error::NoStart)?? else {
+            return Err(Error::ChunkBeforeStart);
+        };
+        let chunks = events.map(|event| match event? {
+            Event::Chunk(chunk) => Ok(chunk),
+            Event::Start(_) => Err(Error::SecondStart),
+        });
+        let (session, lane) = self.open(start, verdict).await?;
+        let last = drive(session, lane, &self.pool, chunks, outbox, verdict).await?;
+        // Until then the call keeps its place, so that unread reports cannot pile up.
+        self.warden.until_read(outbox).await?;
+        Ok(last)
+    }
+
+    async fn open(&self, start: Start, verdict: &mut Verdict) -> Result<(Session, Lane), Error> {
+        Limits::check_request_id(&start.request_id)?;
+        verdict.request_id.clone_from(&start.request_id);
         self.limits.check_start(&start)?;
         let model = self.registry.pick(&start.model, &Language::from(&start.language))?;
         let (limits, detector) = (self.limits, Arc::clone(model.detector()));
+        (verdict.model, verdict.model_digest) = (detector.name.clone(), detector.digest.clone());
         let (prompt, options) = self.pool.run(move || limits.read_start(start, &detector)).await?;
+        verdict.closed_book = options.closed_book;
         let lane = self.engine.open(&model, &prompt.ids)?;
-        let session = Session::new(model.detector(), prompt, limits, options);
-        drive(session, lane, &self.pool, chunks, outbox).await
+        Ok((Session::new(model.detector(), prompt, limits, options), lane))
     }
 }
 

@@ -2,18 +2,15 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use console::{Alignment, measure_text_width, pad_str};
-use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
-use tonic::{Code, Request, Status};
+use tonic::{Code, Status};
 
-use super::connect::{connect, explain};
+use super::connect::{Credentials, explain};
 use super::{json, printable};
-use crate::decode;
 use crate::model::Source;
 use crate::proto::admin_client::AdminClient;
 use crate::proto::{
@@ -28,18 +25,8 @@ pub struct Admin {
     /// The server's admin listener
     #[arg(long, global = true, value_name = "ADDR", default_value = DEFAULT_ADMIN_ADDRESS)]
     server: String,
-    /// A file with the server's bearer token
-    #[arg(long, global = true, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// Use TLS, and trust the authority in this PEM file
-    #[arg(long, global = true, value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// A client certificate, in PEM
-    #[arg(long, global = true, value_name = "FILE")]
-    cert: Option<PathBuf>,
-    /// Its private key, in PEM
-    #[arg(long, global = true, value_name = "FILE")]
-    key: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
     /// Print one JSON object for each model, instead of a table
     #[arg(long, global = true)]
     json: bool,
@@ -88,14 +75,7 @@ struct Load {
 
 impl Admin {
     pub async fn run(self) -> Result<()> {
-        let authorization = self.authorization()?;
-        let channel = connect(&self.server, self.tls()?).await?;
-        let mut client = AdminClient::with_interceptor(channel, |mut request: Request<()>| {
-            if let Some(value) = &authorization {
-                request.metadata_mut().insert("authorization", value.clone());
-            }
-            Ok(request)
-        });
+        let mut client = AdminClient::new(self.credentials.connect(&self.server).await?);
         let models = async {
             Ok(match self.action {
                 Action::Load(load) => {
@@ -114,28 +94,6 @@ impl Admin {
         };
         let models = models.await.map_err(|status| failure(status, &self.server))?;
         if self.json { models.iter().try_for_each(json::print) } else { Ok(print_table(&models)?) }
-    }
-
-    fn authorization(&self) -> Result<Option<AsciiMetadataValue>> {
-        let header = |path| Ok(format!("Bearer {}", decode::read_token(path)?).parse()?);
-        self.token_file.as_deref().map(header).transpose()
-    }
-
-    fn tls(&self) -> Result<Option<ClientTlsConfig>> {
-        let read = |path: &Option<PathBuf>| {
-            decode::read_file(
-                path.as_deref().context("a client certificate needs --ca, --cert and --key")?,
-            )
-        };
-        let has_identity = self.cert.is_some() || self.key.is_some();
-        if self.ca.is_none() && !has_identity {
-            return Ok(None);
-        }
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(&self.ca)?));
-        if has_identity {
-            tls = tls.identity(Identity::from_pem(read(&self.cert)?, read(&self.key)?));
-        }
-        Ok(Some(tls))
     }
 }
 
@@ -168,11 +126,7 @@ fn failure(status: Status, server: &str) -> anyhow::Error {
     if status.code() == Code::Unimplemented {
         anyhow!("{server} is not an admin listener (admin_listen)")
     } else if status.source().is_some() {
-        // Only the transport's own failures have a source.
-        let cause = anyhow!(status).root_cause().to_string();
-        anyhow!(
-            "the connection to {server} failed: {cause}; with TLS, check --ca, --cert and --key"
-        )
+        explain(status).context(server.to_owned())
     } else {
         explain(status)
     }

@@ -11,12 +11,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use tokio::time::{self, Instant};
-use tonic::transport::Channel;
 
-use super::connect::{connect, explain};
+use super::connect::{Credentials, VerifierClient as Client, explain};
 use super::json;
-use crate::proto::verifier_client::VerifierClient;
 use crate::proto::{CheckRequest, Start};
+use crate::settings::DEFAULT_ADDRESS;
 use call::Timings;
 use summary::Summary;
 use workload::{Job, Sizes, Workload};
@@ -24,13 +23,13 @@ use workload::{Job, Sizes, Workload};
 /// One connection's task would otherwise be the limit, before the server is.
 const STREAMS_PER_CONNECTION: usize = 64;
 
-type Client = VerifierClient<Channel>;
-
 #[derive(Args)]
 pub struct Bench {
     /// The server to measure
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051")]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     server: String,
+    #[command(flatten)]
+    credentials: Credentials,
     /// One of its models [default: its default]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -66,11 +65,8 @@ pub struct Bench {
 impl Bench {
     pub async fn run(self) -> Result<()> {
         let pace = self.pace()?;
-        let connections =
-            (0..self.streams.get().div_ceil(STREAMS_PER_CONNECTION)).map(async |_| {
-                let channel = connect(&self.server, None).await?;
-                anyhow::Ok(Client::new(channel).max_decoding_message_size(usize::MAX))
-            });
+        let connections = (0..self.streams.get().div_ceil(STREAMS_PER_CONNECTION))
+            .map(|_| self.credentials.verifier(&self.server));
         let clients = future::try_join_all(connections).await?;
         let model = self.model.clone().unwrap_or_default();
         let options = Start { model, token_scores: self.recheck, ..Start::default() };

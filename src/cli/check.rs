@@ -15,7 +15,7 @@ use futures::channel::mpsc;
 use futures::stream::BoxStream;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 
-use super::connect::explain;
+use super::connect::{Credentials, explain};
 use super::{EngineFlags, json};
 use crate::proto::{Report, Start, VerifyRequest};
 use client::Client;
@@ -24,6 +24,9 @@ use marked::Marked;
 #[derive(Args)]
 #[command(group(ArgGroup::new("one").multiple(true).conflicts_with("jsonl").args([
     "prompt", "prompt_file", "context", "context_file", "answer", "answer_file", "text",
+])))]
+#[command(group(ArgGroup::new("remote").multiple(true).requires("server").args([
+    "token_file", "ca", "cert", "key",
 ])))]
 pub struct Check {
     /// What the LLM was asked
@@ -64,9 +67,11 @@ pub struct Check {
     #[arg(long, conflicts_with = "json")]
     text: bool,
 
-    /// Ask the server at HOST:PORT, and load nothing here; --model then names one of its models
+    /// Ask the server at HOST:PORT or unix:PATH, and load nothing here; --model then names one of its models
     #[arg(long, value_name = "ADDR", conflicts_with_all = ["config", "base_model", "device", "templates"])]
     server: Option<String>,
+    #[command(flatten)]
+    credentials: Credentials,
     #[command(flatten)]
     engine: EngineFlags,
 }
@@ -115,7 +120,7 @@ impl Check {
 
     async fn client(&self) -> Result<Client> {
         match &self.server {
-            Some(address) => Client::connect(address).await,
+            Some(address) => self.credentials.verifier(address).await.map(Client::Remote),
             None => Client::load(self.engine.layers(&[])?.settings()?).await,
         }
     }

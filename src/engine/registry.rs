@@ -151,8 +151,9 @@ impl Registry {
 
     fn install(&self, spec: ModelSpec, as_default: bool) -> Result<Listing, Error> {
         let loaded = Served::load(&spec, &self.allowed, &self.backends, self.disposal.chute());
-        telemetry::count_load(loaded.is_ok());
+        let loaded = loaded.inspect_err(|_| telemetry::count_failed_load());
         let model = loaded.map_err(|cause| Error::Load { name: spec.name.clone(), cause })?;
+        telemetry::count_load(&spec.name);
         let listing = self.table.lock().insert(spec, Arc::new(model), as_default);
         let detector = &listing.detector;
         tracing::info!(

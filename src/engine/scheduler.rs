@@ -14,9 +14,10 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::arena::Arena;
 use super::queue::{Purpose, Queue};
+use super::step::{Piece, Step};
 use super::work::Delivery;
 use super::{Error, Outcome, Work};
-use crate::model::{Batch, CacheShape, Region};
+use crate::model::{CacheShape, Region};
 use crate::telemetry;
 
 /// Closed sentences go before a prompt until the prompt has waited this many steps longer.
@@ -34,16 +35,6 @@ pub struct Policy {
     pub evict_after: Duration,
 }
 
-/// One forward pass, and whom its results are for.
-pub struct Step<M> {
-    pub model: M,
-    pub batch: Batch,
-    /// Each stream in the batch once.
-    pub streams: Vec<StreamId>,
-    /// The stream, serial and size of each scored segment, in the batch's order.
-    blocks: Vec<(StreamId, u64, usize)>,
-}
-
 struct Stream<M> {
     model: M,
     queue: Queue,
@@ -53,6 +44,8 @@ struct Stream<M> {
     deliveries: UnboundedSender<Delivery>,
     /// The first step that its waiting work could have joined.
     waiting_since: u64,
+    /// When that work began to wait.
+    queued_at: Instant,
     /// When it last sent or got anything; `None` while it is in a running step.
     active_at: Option<Instant>,
 }
@@ -132,6 +125,7 @@ impl<M: Clone + PartialEq> Scheduler<M> {
             region: None,
             deliveries,
             waiting_since,
+            queued_at: now,
             active_at: Some(now),
         };
         if self.stopped {
@@ -161,7 +155,7 @@ impl<M: Clone + PartialEq> Scheduler<M> {
     pub fn submit(&mut self, id: StreamId, work: Work, now: Instant) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         if !stream.needs_region() && stream.next(self.next_step).is_none() {
-            stream.waiting_since = self.next_step;
+            (stream.waiting_since, stream.queued_at) = (self.next_step, now);
         }
         stream.active_at = stream.active_at.and(Some(now));
         stream.queue.push(work);
@@ -211,48 +205,46 @@ impl<M: Clone + PartialEq> Scheduler<M> {
         let model = line.first()?.2.model.clone();
         line.retain(|(.., stream)| stream.model == model);
 
-        let (mut segments, mut streams, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
-        let mut room = self.policy.step_tokens;
+        let (mut pieces, mut streams, mut tokens) = (Vec::new(), 0, 0);
         while !line.is_empty() {
             line.retain_mut(|(_, id, stream)| {
                 // The first segment always goes in, so that none is too large ever to run.
-                let fits = |&(_, size): &(_, usize)| size <= room || segments.is_empty();
+                let fits = |&(_, size): &(_, usize)| {
+                    tokens + size <= self.policy.step_tokens || tokens == 0
+                };
                 let Some((purpose, size)) = stream.next(step).filter(fits) else { return false };
                 let Some((segment, serial)) = stream.queue.pop(step, stream.region) else {
                     return false;
                 };
                 telemetry::count_model_tokens(purpose.name(), size);
-                room = room.saturating_sub(size);
-                segments.push(segment);
-                blocks.extend(serial.map(|serial| (*id, serial, size)));
+                tokens += size;
+                pieces.push(Piece { stream: *id, serial, segment });
                 stream.waiting_since = step + 1;
                 if stream.active_at.take().is_some() {
-                    streams.push(*id);
+                    telemetry::record_queue_wait(now.duration_since(stream.queued_at));
+                    streams += 1;
                 }
                 true
             });
         }
         self.skip_stale_drafts();
         self.next_step += 1;
-        Some(Step { model, batch: Batch::new(segments), streams, blocks })
+        telemetry::record_batch(streams, tokens);
+        Some(Step { model, pieces })
     }
 
-    /// Hands out a step's probabilities, or fails the streams that were in it.
-    pub fn complete(&mut self, step: Step<M>, result: Result<Vec<f32>, Error>, now: Instant) {
-        let mut outcomes: BTreeMap<StreamId, Vec<Outcome>> = BTreeMap::new();
-        let mut scores = result.iter().flatten().copied();
-        for (id, serial, size) in step.blocks {
-            let probabilities = Some(scores.by_ref().take(size).collect());
-            outcomes.entry(id).or_default().push(Outcome { serial, probabilities });
-        }
-        for id in step.streams {
+    /// Hands out a step's results, and removes the streams that failed.
+    pub fn complete(&mut self, deliveries: BTreeMap<StreamId, Delivery>, now: Instant) {
+        for (id, delivery) in deliveries {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
-            stream.active_at = Some(now);
-            if let Err(error) = &result {
-                stream.deliver(Err(error.clone()));
-                self.remove(id);
-            } else if let Some(outcomes) = outcomes.remove(&id) {
-                stream.deliver(Ok(outcomes));
+            (stream.active_at, stream.queued_at) = (Some(now), now);
+            match delivery {
+                Ok(outcomes) if outcomes.is_empty() => {}
+                Ok(outcomes) => stream.deliver(Ok(outcomes)),
+                Err(error) => {
+                    stream.deliver(Err(error));
+                    self.remove(id);
+                }
             }
         }
     }

@@ -1,6 +1,9 @@
 //! The thread that runs the models on one device, and owns its cache.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -8,9 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use parking_lot::{Condvar, Mutex};
 
-use super::scheduler::{Policy, Scheduler, Step};
+use super::scheduler::{Policy, Scheduler, StreamId};
+use super::step::Step;
+use super::work::Delivery;
 use super::{Error, Served};
-use crate::model::{Backend, Cache};
+use crate::model::{Backend, Batch, Cache};
+use crate::settings::seconds;
 use crate::{Settings, telemetry};
 
 /// One prompt window of the default model, and some updates beside it. A CPU gains nothing from a
@@ -25,6 +31,7 @@ type Chores = (Vec<Range<usize>>, Option<Step<Arc<Served>>>);
 
 pub struct Worker {
     pub shared: Arc<Shared>,
+    max_step: Duration,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -33,12 +40,14 @@ pub struct Shared {
     pub backend: Backend,
     pub scheduler: Mutex<Scheduler<Arc<Served>>>,
     pub changed: Condvar,
+    /// When the running step began.
+    busy_since: Mutex<Option<Instant>>,
 }
 
 impl Worker {
     /// Blocks until the thread for the device at `index` of the settings has reserved its cache.
     pub fn start(settings: &Settings, index: usize) -> Result<Self> {
-        let settings = settings.clone();
+        let (max_step, settings) = (seconds(settings.max_step_seconds), settings.clone());
         let (sender, started) = mpsc::channel();
         let thread = thread::Builder::new().name("spanwatch-model".into()).spawn(move || {
             // `start` waits for this message, so sending cannot fail.
@@ -51,7 +60,15 @@ impl Worker {
             }
         })?;
         let shared = started.recv().context("the model's thread panicked")??;
-        Ok(Self { shared, thread: Some(thread) })
+        Ok(Self { shared, max_step, thread: Some(thread) })
+    }
+
+    pub fn fault(&self) -> Option<&'static str> {
+        if self.shared.scheduler.lock().is_stopped() {
+            return Some("the model has stopped");
+        }
+        let busy_for = (*self.shared.busy_since.lock())?.elapsed();
+        (busy_for > self.max_step).then_some("a forward pass is past max_step_seconds")
     }
 }
 
@@ -83,14 +100,15 @@ impl Runner {
             cache_bytes: (settings.cache_mib.get() as usize) << 20,
             step_tokens: settings.step_tokens.map_or(default_step, |tokens| tokens.get() as usize),
             max_backlog_steps: settings.max_backlog_steps.get() as usize,
-            evict_after: Duration::from_secs(settings.evict_after_seconds.get().into()),
+            evict_after: seconds(settings.evict_after_seconds),
         };
         let cache = Cache::new(policy.cache_bytes, backend)
             .with_context(|| format!("cannot reserve cache_mib ({})", settings.cache_mib))?;
         telemetry::add_cache_budget(policy.cache_bytes);
 
         let scheduler = Mutex::new(Scheduler::new(policy));
-        let shared = Arc::new(Shared { backend, scheduler, changed: Condvar::new() });
+        let (changed, busy_since) = Default::default();
+        let shared = Arc::new(Shared { backend, scheduler, changed, busy_since });
         Ok(Self { index, cache, shared })
     }
 
@@ -102,13 +120,37 @@ impl Runner {
                 }
             }
             let Some(step) = step else { continue };
-            telemetry::record_batch(step.streams.len(), step.batch.tokens());
-            let result = step.model.score(self.index, &step.batch, &self.cache).map_err(|error| {
-                tracing::error!(%error, streams = step.streams.len(), "a forward pass failed");
-                Error::Forward(error.to_string())
-            });
-            self.shared.scheduler.lock().complete(step, result, Instant::now());
+            *self.shared.busy_since.lock() = Some(Instant::now());
+            let deliveries = self.run_step(&step);
+            let has_failed = deliveries.values().any(Result::is_err);
+            self.shared.scheduler.lock().complete(deliveries, Instant::now());
+            // Some CUDA errors last as long as the process, so only a restart helps.
+            if has_failed && let Err(error) = self.shared.backend.probe() {
+                return tracing::error!(%error, "the device no longer works");
+            }
+            *self.shared.busy_since.lock() = None;
         }
+    }
+
+    fn run_step(&self, step: &Step<Arc<Served>>) -> BTreeMap<StreamId, Delivery> {
+        let mut first_error = None;
+        let deliveries = step.run(|batch| {
+            let scores = self.score(&step.model, batch);
+            scores.inspect_err(|error| _ = first_error.get_or_insert_with(|| error.clone()))
+        });
+        if let Some(error) = first_error {
+            let failed = deliveries.values().filter(|delivery| delivery.is_err()).count();
+            tracing::error!(%error, streams = deliveries.len(), failed, "a forward pass failed");
+            telemetry::count_failed_batch();
+        }
+        deliveries
+    }
+
+    fn score(&self, model: &Served, batch: &Batch) -> Result<Vec<f32>, Error> {
+        let began = Instant::now();
+        let scores = contained(|| model.score(self.index, batch, &self.cache))?;
+        telemetry::record_forward(&model.detector().name, began.elapsed());
+        Ok(scores)
     }
 
     /// Blocks until there is cache to release or a step to run; `None` once the engine stops.
@@ -133,5 +175,35 @@ impl Drop for Runner {
     /// Also runs on a panic, so that no stream waits for a thread that is gone.
     fn drop(&mut self) {
         self.shared.scheduler.lock().stop();
+    }
+}
+
+/// A pass changes nothing but its own slots of the cache, so a panic leaves nothing else half done.
+fn contained<T, E: Display>(pass: impl FnOnce() -> Result<T, E>) -> Result<T, Error> {
+    match panic::catch_unwind(AssertUnwindSafe(pass)) {
+        Ok(result) => result.map_err(|error| Error::Forward(error.to_string())),
+        Err(_) => Err(Error::Forward("the forward pass panicked".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_a_pass_is_an_error() {
+        let result = contained(|| -> Result<(), Error> { panic!("a bug") });
+        assert_eq!(result, Err(Error::Forward("the forward pass panicked".into())));
+    }
+
+    #[test]
+    fn a_worker_whose_thread_has_ended_has_a_fault() {
+        let settings = Settings::from_toml("device = 'cpu'\ncache_mib = 1").unwrap();
+        let runner = Runner::new(&settings, 0).unwrap();
+        let shared = Arc::clone(&runner.shared);
+        let worker = Worker { shared, max_step: Duration::MAX, thread: None };
+        assert_eq!(worker.fault(), None);
+        drop(runner);
+        assert_eq!(worker.fault(), Some("the model has stopped"));
     }
 }

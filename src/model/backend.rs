@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use tch::{Cuda, Device, Kind};
+use tch::{Cuda, Device, Kind, Tensor};
 
-use super::shim;
+use super::{ForwardError, shim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceChoice {
@@ -112,6 +112,12 @@ impl Backend {
             "dtype int8 needs the device cpu, with AVX2"
         );
         Ok(Self { device, kind, is_int8 })
+    }
+
+    /// Fails if the device cannot do even the smallest work.
+    pub fn probe(&self) -> Result<(), ForwardError> {
+        let one = Tensor::f_ones([1], (Kind::Float, self.device));
+        one.and_then(|one| one.f_double_value(&[0])).map(drop).map_err(ForwardError)
     }
 
     pub fn is_gpu(&self) -> bool {

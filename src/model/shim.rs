@@ -10,6 +10,7 @@ use torch_sys::C_tensor;
 
 unsafe extern "C" {
     safe fn malloc_trim(padding: usize) -> c_int;
+    safe fn _exit(status: c_int) -> !;
     fn spanwatch_last_error() -> *const c_char;
     fn spanwatch_copy_to_huge_pages(source: *const C_tensor) -> *mut C_tensor;
     fn spanwatch_packed_linear(
@@ -51,6 +52,12 @@ pub fn load_cuda() -> Result<(), libloading::Error> {
 /// allocations that live on.
 pub fn trim_heap() {
     malloc_trim(0);
+}
+
+/// Ends the process without running libtorch's destructors, which crash under a thread that is
+/// still loading or scoring.
+pub fn exit_at_once(status: u8) -> ! {
+    _exit(status.into())
 }
 
 /// A contiguous copy on the CPU, in huge pages where the system grants them. They are faster to

@@ -19,6 +19,20 @@ pub enum Error {
     Registry(#[from] registry::Error),
     #[error("the {what} is past the limit of {limit} {unit}")]
     TooLong { what: &'static str, limit: usize, unit: &'static str },
+    #[error("the model is still loading")]
+    Loading,
+    #[error("{0} calls are open, which is the limit (max_streams); retry later")]
+    Streams(u32),
+    #[error("the client has {omission} nothing for {seconds} seconds (idle_timeout_seconds)")]
+    Idle { omission: &'static str, seconds: u64 },
+    #[error("the call is past the limit of {0} seconds (max_stream_seconds)")]
+    Age(u64),
+    #[error("the call's deadline has passed")]
+    Deadline,
+    #[error("the server is shutting down; retry elsewhere")]
+    Draining,
+    #[error("the server shut down before the answer ended (drain_seconds)")]
+    Shutdown,
     #[error(transparent)]
     Tokenize(#[from] TokenizeError),
     #[error("the model gave NaN for a score")]
@@ -27,7 +41,7 @@ pub enum Error {
     Engine(#[from] engine::Error),
     /// The transport could not deliver the client's next message.
     #[error(transparent)]
-    Transport(#[from] tonic::Status),
+    Transport(tonic::Status),
     #[error("the call ended unexpectedly")]
     Panicked,
 }

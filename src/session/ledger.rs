@@ -4,10 +4,12 @@ use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Options;
 use super::coverage::{Reading, Unread};
+use super::drafts::Drafts;
+use super::{Options, Verdict};
 use crate::model::Detector;
 use crate::proto::{self, Report};
+use crate::telemetry;
 use crate::text::{CharacterScores, Flag, Layout, Offset, Offsets, Token, sentences};
 
 pub struct Ledger {
@@ -19,6 +21,7 @@ pub struct Ledger {
     /// Only ever appended to.
     settled: Findings,
     provisional: Option<Findings>,
+    drafts: Drafts,
     unread: Unread,
     sent_spans: usize,
     sent_tokens: usize,
@@ -45,6 +48,7 @@ impl Ledger {
             settled_end: Offset::default(),
             settled: Findings { reading, ..Findings::default() },
             provisional: None,
+            drafts: Drafts::default(),
             unread: Unread::default(),
             sent_spans: 0,
             sent_tokens: 0,
@@ -79,12 +83,15 @@ impl Ledger {
 
     /// Replaces the provisional findings with those in `text`, which follows the settled text.
     pub fn draft(&mut self, text: &str, scored: &[(Token, f32)]) {
-        self.provisional = Some(self.judge(text, scored, false));
+        let findings = self.judge(text, scored, false);
+        self.drafts.note(&findings.spans);
+        self.provisional = Some(findings);
     }
 
     /// Settles `text`, which follows the settled text.
     pub fn settle(&mut self, text: &str, scored: &[(Token, f32)]) {
         let Findings { spans, tokens, risk, reading } = self.judge(text, scored, true);
+        self.drafts.settle(&spans).for_each(telemetry::count_provisional_span);
         self.settled.spans.extend(spans);
         self.settled.tokens.extend(tokens);
         self.settled.risk = risk;
@@ -110,6 +117,14 @@ impl Ledger {
     pub fn last_report(self) -> Report {
         let summary = self.summary();
         Report { spans: self.settled.spans, tokens: self.settled.tokens, done: true, ..summary }
+    }
+
+    pub fn update(&self, verdict: &mut Verdict) {
+        let Findings { spans, risk, reading, .. } = &self.settled;
+        verdict.settled_bytes = self.settled_end.bytes;
+        verdict.risk = Some(*risk);
+        verdict.coverage = Some(reading.coverage(self.unread).0);
+        verdict.spans.extend(spans[verdict.spans.len()..].iter().map(|span| span.start..span.end));
     }
 
     fn summary(&self) -> Report {

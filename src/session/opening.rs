@@ -1,12 +1,14 @@
 //! Checks a call's `Start`, and reads its prompt.
 
+use std::time::Instant;
+
 use super::Error;
-use crate::Settings;
 use crate::model::Detector;
 use crate::proto::Start;
 use crate::text::{Language, Layout, Legibility, Prompt};
+use crate::{Settings, telemetry};
 
-/// Every report repeats the id.
+/// Every report repeats the id, and so does the log.
 const MAX_REQUEST_ID_BYTES: usize = 256;
 const PROMPT_BYTES_UNIT: &str = "bytes (max_prompt_bytes)";
 
@@ -14,7 +16,9 @@ const PROMPT_BYTES_UNIT: &str = "bytes (max_prompt_bytes)";
 pub struct Limits {
     prompt_bytes: usize,
     prompt_tokens: usize,
+    passages: usize,
     answer_bytes: usize,
+    message_bytes: usize,
     closed_book_bytes: usize,
     pub(super) pair_passes: usize,
 }
@@ -36,6 +40,8 @@ impl Limits {
             prompt_bytes: settings.max_prompt_bytes.get() as usize,
             prompt_tokens: settings.max_prompt_tokens.get() as usize,
             answer_bytes: settings.max_answer_bytes.get() as usize,
+            passages: settings.max_passages.get() as usize,
+            message_bytes: settings.max_message_bytes(),
             closed_book_bytes: settings.closed_book_bytes as usize,
             pair_passes: settings.max_pair_passes.get() as usize,
         }
@@ -45,12 +51,21 @@ impl Limits {
         within(bytes, self.answer_bytes, "answer", "bytes (max_answer_bytes)")
     }
 
+    pub fn message_too_long(&self) -> Error {
+        let (what, unit) = ("message is too large: it", "bytes (max_message_bytes)");
+        Error::TooLong { what, limit: self.message_bytes, unit }
+    }
+
+    pub fn check_request_id(id: &str) -> Result<(), Error> {
+        within(id.len(), MAX_REQUEST_ID_BYTES, "request_id", "bytes")
+    }
+
     /// The checks that need no tokenizing.
     pub fn check_start(&self, start: &Start) -> Result<(), Error> {
         if let Some(threshold) = start.threshold.filter(|value| !(0.0..=1.0).contains(value)) {
             return Err(Error::Threshold(threshold));
         }
-        within(start.request_id.len(), MAX_REQUEST_ID_BYTES, "request_id", "bytes")?;
+        within(start.context.len(), self.passages, "context", "passages (max_passages)")?;
         let bytes = start.prompt.len() + start.context.iter().map(String::len).sum::<usize>();
         within(bytes, self.prompt_bytes, "prompt with its context", PROMPT_BYTES_UNIT)
     }
@@ -72,7 +87,9 @@ impl Limits {
                 PROMPT_BYTES_UNIT,
             )?;
         }
+        let began = Instant::now();
         let tokens = detector.tokenizer.encode(&prompt.text)?;
+        telemetry::record_tokenize("prompt", began.elapsed());
         let what = "prompt with its context";
         within(tokens.len(), self.prompt_tokens, what, "tokens (max_prompt_tokens)")?;
         if let Layout::Incremental(layout) = &detector.layout

@@ -2,9 +2,11 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use config::{Config, Environment, File, FileFormat};
+use regex::Regex;
 
 use super::Settings;
 use crate::decode;
@@ -12,6 +14,11 @@ use crate::decode;
 const PREFIX: &str = "SPANWATCH";
 /// The one variable that holds a list.
 const LIST_VARIABLE: &str = "SPANWATCH_ALLOWED_SOURCES";
+/// Kubernetes sets these for each Service whose name begins with `spanwatch`.
+static SERVICE_LINK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"_(SERVICE_HOST|SERVICE_PORT_\w+|PORT|PORT_\d+_(TCP|UDP|SCTP)\w*)$")
+        .expect("the pattern is valid")
+});
 
 /// A key, and its flag's value if that was given.
 pub type Flag = (&'static str, Option<String>);
@@ -48,7 +55,7 @@ impl Layers {
         }
         for (name, value) in env::vars_os() {
             let name = name.to_string_lossy();
-            if name.starts_with(PREFIX) {
+            if name.starts_with(PREFIX) && !SERVICE_LINK.is_match(&name) {
                 let variable = [(name.to_string(), value.to_string_lossy().into_owned())].into();
                 let source = Environment::with_prefix(PREFIX).ignore_empty(true);
                 let source = source.try_parsing(name == LIST_VARIABLE).list_separator(",");

@@ -5,57 +5,20 @@ use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use spanwatch::proto::{ListModelsRequest, LoadModelRequest};
-use tempfile::TempDir;
 use tonic::Code;
 
-use crate::support::{Server, Tiny, assert_fails, fixture, scoring, spanwatch, stdout};
+use crate::support::{
+    Secrets, Server, TOKEN, Tiny, assert_fails, fixture, scoring, spanwatch, stdout,
+};
 
-const TOKEN: &str = "correct-horse";
-
-struct Secrets(TempDir);
-
-impl Secrets {
-    /// Tokens, and two authorities that each sign one certificate for 127.0.0.1.
-    fn new() -> Self {
-        let secrets = Self(TempDir::new().unwrap());
-        let write = |name: &str, text: String| fs::write(secrets.path(name), text).unwrap();
-        write("token", format!("\u{feff}{TOKEN}\r\n"));
-        write("wrong-token", format!("{TOKEN}s"));
-        write("blank", "\n".into());
-        for owner in ["our", "their"] {
-            let mut authority = CertificateParams::default();
-            authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            authority.distinguished_name.push(DnType::CommonName, owner);
-            let authority =
-                CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-            let (key, subject) =
-                (KeyPair::generate().unwrap(), CertificateParams::new(["127.0.0.1".into()]));
-            write(&format!("{owner}-ca"), authority.pem());
-            write(
-                &format!("{owner}-cert"),
-                subject.unwrap().signed_by(&key, &authority).unwrap().pem(),
-            );
-            write(&format!("{owner}-key"), key.serialize_pem());
-        }
-        secrets
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
-    }
-
-    /// `spanwatch admin list`, with a file for each flag.
-    fn list(&self, server: &Server, flags: &[(&str, &str)]) -> Command {
-        let mut command = spanwatch();
-        command.args(["admin", "list", "--server", &server.admin.replace("0.0.0.0", "127.0.0.1")]);
-        for (flag, name) in flags {
-            command.args([flag, &self.path(name)[..]]);
-        }
-        command
-    }
+/// `spanwatch admin list`, with a file for each flag.
+fn list(server: &Server, secrets: &Secrets, flags: &[(&str, &str)]) -> Command {
+    let mut command = spanwatch();
+    command.args(["admin", "list", "--server", &server.admin.replace("0.0.0.0", "127.0.0.1")]);
+    command.args(secrets.flags(flags));
+    command
 }
 
 #[test]
@@ -71,7 +34,7 @@ fn an_unsafe_or_broken_listener_stops_the_start() {
         (&[("TLS_CERT", "our-cert"), ("TLS_KEY", "our-key"), ("CLIENT_CA", "blank")], "client_ca"),
     ] {
         let mut command = spanwatch();
-        command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+        command.arg("serve");
         command.args(["--admin-listen", "0.0.0.0:0", "--model", "./missing"]);
         for (key, name) in settings {
             command.env(format!("SPANWATCH_ADMIN_{key}"), secrets.path(name));
@@ -90,8 +53,11 @@ async fn a_token_guards_the_admin_listener_alone() {
     server.admin = server.admin.replace("0.0.0.0", "127.0.0.1");
     let refusal = server.admin().await.list_models(ListModelsRequest::default()).await.unwrap_err();
     assert_eq!(refusal.code(), Code::Unauthenticated);
-    assert_fails(&mut secrets.list(&server, &[("--token-file", "wrong-token")]), &["bearer token"]);
-    let table = stdout(secrets.list(&server, &[("--token-file", "token")]).output().unwrap());
+    assert_fails(
+        &mut list(&server, &secrets, &[("--token-file", "wrong-token")]),
+        &["bearer token"],
+    );
+    let table = stdout(list(&server, &secrets, &[("--token-file", "token")]).output().unwrap());
     assert!(table.contains("tiny") && !server.log().contains(TOKEN));
     assert!(server.check(&scoring(""), "Fine.").await.unwrap().done);
 }
@@ -108,10 +74,10 @@ async fn a_client_certificate_must_come_from_the_named_authority() {
     ])
     .await;
     let ours = [("--ca", "our-ca"), ("--cert", "our-cert"), ("--key", "our-key")];
-    assert!(stdout(secrets.list(&server, &ours).output().unwrap()).contains("tiny"));
+    assert!(stdout(list(&server, &secrets, &ours).output().unwrap()).contains("tiny"));
     let theirs = [("--ca", "our-ca"), ("--cert", "their-cert"), ("--key", "their-key")];
     for flags in [&[][..], &ours[..1], &theirs] {
-        assert_fails(&mut secrets.list(&server, flags), &["127.0.0.1"]);
+        assert_fails(&mut list(&server, &secrets, flags), &["127.0.0.1"]);
     }
 }
 
@@ -124,7 +90,7 @@ async fn a_server_does_without_the_default_admin_port_but_not_without_a_chosen_o
     assert!(Server::tiny(&[("admin_listen", "off")]).await.admin.is_empty());
 
     let mut command = spanwatch();
-    command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+    command.arg("serve");
     assert_fails(command.args(["--admin-listen", &server.grpc]), &["admin_listen", "in use"]);
 }
 

@@ -3,7 +3,7 @@
 use spanwatch::proto::{CheckRequest, Report, Start, VerifyRequest};
 use tonic::{Code, Status};
 
-use crate::support::{Call, POISON, Server, assert_same_result, scoring};
+use crate::support::{self, Call, POISON, Server, assert_same_result, scoring};
 
 const SECRET: &str = "Zanzibar";
 const ANSWER: &str = "Zanzibar has a bridge in 1931. It is the bridge ";
@@ -12,8 +12,7 @@ const ANSWER: &str = "Zanzibar has a bridge in 1931. It is the bridge ";
 /// result, and that nobody's text has leaked.
 async fn beside_a_bystander(offend: impl AsyncFnOnce(&Server)) {
     let server = Server::tiny(&[("log_level", "trace")]).await;
-    let mut start = scoring(SECRET);
-    start.request_id = SECRET.into();
+    let start = scoring(SECRET);
     let mut bystander = server.call(&start).await;
     bystander.exchange(ANSWER).await;
     offend(&server).await;
@@ -28,10 +27,8 @@ async fn beside_a_bystander(offend: impl AsyncFnOnce(&Server)) {
 
 #[track_caller]
 fn assert_status(result: Result<Report, Status>, code: Code, cause: &str) {
-    let status = result.unwrap_err();
-    assert_eq!(status.code(), code, "{status}");
-    assert!(status.message().contains(cause), "{status}");
-    assert!(!status.message().contains(SECRET), "{status}");
+    assert!(!format!("{result:?}").contains(SECRET), "{result:?}");
+    support::assert_status(result, code, cause);
 }
 
 #[tokio::test]

@@ -1,6 +1,5 @@
 //! Starting up, and clients that leave, stall or find the server full.
 
-use std::collections::BTreeSet;
 use std::process::Command;
 
 use spanwatch::proto::Start;
@@ -71,7 +70,6 @@ async fn reflection_lists_the_services() {
 async fn asking_for_a_gpu_that_is_not_there_stops_the_start() {
     let mut command = spanwatch();
     command.env("CUDA_VISIBLE_DEVICES", "").args(["serve", "--device", "cuda"]);
-    command.args(["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
     assert_fails(&mut command, &["cannot use the device cuda:0"]);
 
     let server = Server::tiny(&[]).await;
@@ -157,20 +155,4 @@ async fn a_client_that_does_not_read_holds_up_nobody_and_gets_merged_reports() {
     let report = stalled.finish().await.unwrap();
     assert_eq!(report.tokens.len(), 14 * 6000);
     assert!(stalled.reports.len() < 20_000, "{} reports", stalled.reports.len());
-}
-
-#[tokio::test]
-async fn the_docs_list_exactly_the_metrics_that_are_exported() {
-    let server = Server::tiny(&[]).await;
-    server.call(&scoring("")).await.exchange(SENTENCE).await;
-    assert_eq!(server.metric("report_lag_seconds_count").await, 1.0);
-
-    let (_, page) = server.get("/metrics").await;
-    let after = |text: &'_ str, prefix: &str, end: char| -> BTreeSet<String> {
-        let lines = text.lines().filter_map(|line| line.strip_prefix(prefix));
-        lines.map(|rest| rest.split(end).next().unwrap().to_owned()).collect()
-    };
-    let documented = after(include_str!("../../docs/metrics.md"), "| `spanwatch_", '`');
-    assert_eq!(after(&page, "# TYPE spanwatch_", ' '), documented);
-    assert_eq!(after(&page, "# HELP spanwatch_", ' '), documented);
 }

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed unwrap fails the test")]
 
+mod access;
 mod admin;
 mod admin_access;
 mod architectures;
@@ -13,15 +14,20 @@ mod checkpoints;
 mod command_line;
 mod config_watch;
 mod detector;
+mod faults;
 mod golden;
 mod hub;
 mod lifecycle;
+mod limits;
 mod load;
 mod pair;
 mod pair_windows;
 mod properties;
 mod settings;
+mod shutdown;
+mod soak;
 mod streaming;
 mod support;
 mod swaps;
+mod telemetry;
 mod templates;

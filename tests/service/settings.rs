@@ -56,6 +56,16 @@ fn a_misspelt_key_or_a_bad_value_is_named_with_its_place() {
 }
 
 #[test]
+fn the_variables_that_kubernetes_sets_for_a_service_are_not_settings() {
+    let model = Tiny::new();
+    let mut command = check_with(&model, "");
+    for name in ["SERVICE_HOST", "PORT", "SERVICE_PORT_GRPC", "METRICS_PORT_9090_TCP_ADDR"] {
+        command.env(format!("SPANWATCH_{name}"), "10.0.0.1");
+    }
+    assert!(stdout(command.output().unwrap()).contains(r#""done":true"#));
+}
+
+#[test]
 fn the_docs_list_every_key() {
     let error = spanwatch::Settings::from_toml("unknown = 1").unwrap_err().to_string();
     let keys: Vec<_> = error.split('`').skip(3).step_by(2).collect();

@@ -1,15 +1,17 @@
 mod call;
 mod hub;
+mod secrets;
 mod server;
 mod tiny;
 
 use std::env;
 use std::process::{Command, Output};
 
-pub use call::{Call, assert_same_result, assert_sound, flagged, scoring, words};
+pub use call::{Call, assert_same_result, assert_sound, assert_status, flagged, scoring, words};
 pub use hub::Hub;
+pub use secrets::{Secrets, TOKEN};
 pub use server::Server;
-pub use tiny::{ENGLISH, POISON, Tiny, fixture};
+pub use tiny::{ENGLISH, POISON, Shape, Tiny, fixture};
 
 /// The binary, with none of the settings or library paths of whoever runs the tests.
 pub fn spanwatch() -> Command {
@@ -18,7 +20,10 @@ pub fn spanwatch() -> Command {
         command.env_remove(name);
     }
     command.env_remove("LD_LIBRARY_PATH").env_remove("LIBTORCH").env_remove("CLICOLOR_FORCE");
-    command.env("SPANWATCH_DEVICE", "cpu").env("SPANWATCH_ADMIN_LISTEN", "127.0.0.1:0");
+    for listener in ["LISTEN", "HTTP_LISTEN", "ADMIN_LISTEN"] {
+        command.env(format!("SPANWATCH_{listener}"), "127.0.0.1:0");
+    }
+    command.env("SPANWATCH_DEVICE", "cpu");
     command
 }
 

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use spanwatch::proto::{LoadModelRequest, Report, Start};
 
-use crate::support::{ENGLISH, Server, Tiny, assert_same_result, scoring, words};
+use crate::support::{ENGLISH, Server, Shape, Tiny, assert_same_result, scoring, words};
 
 const STREAMS: usize = 32;
 /// Sent before, during and after each swap.
@@ -126,7 +126,7 @@ async fn swap_many_times(server: &Server, sources: [&str; 3], weights: &str, swa
 #[tokio::test]
 async fn swaps_lose_no_stream_and_no_memory() {
     // Any one of these that stayed in memory would pass the tenth that is allowed.
-    let first = Tiny::with_spare_mib(48);
+    let first = Tiny::shaped(Shape { spare_mib: 48, ..Shape::SMALLEST });
     let (paged, pair) = (Tiny::copy_of(&first.source()), Tiny::copy_of(&first.source()));
     paged
         .edit_json("spanwatch.json", |manifest| manifest["incremental"]["page_tokens"] = json!(24));

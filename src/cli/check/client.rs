@@ -4,27 +4,19 @@ use anyhow::Result;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tonic::Status;
-use tonic::transport::Channel;
 
-use crate::cli::connect::connect;
-use crate::proto::verifier_client::VerifierClient;
+use crate::cli::connect::VerifierClient;
 use crate::proto::{CheckRequest, Report, VerifyRequest};
 use crate::{Settings, Verifier};
 
 pub enum Client {
     Local(Verifier),
-    Remote(VerifierClient<Channel>),
+    Remote(VerifierClient),
 }
 
 impl Client {
     pub async fn load(settings: Settings) -> Result<Self> {
         Verifier::load(settings).await.map(Self::Local)
-    }
-
-    pub async fn connect(address: &str) -> Result<Self> {
-        let channel = connect(address, None).await?;
-        // The last report on a long answer can pass gRPC's usual 4 MiB.
-        Ok(Self::Remote(VerifierClient::new(channel).max_decoding_message_size(usize::MAX)))
     }
 
     pub async fn verify(

@@ -56,11 +56,12 @@ pub async fn run(
     Ok(())
 }
 
-/// Waits out a full cache, which this command's other lines may be holding.
+/// Waits out a full cache, which this command's other lines may be holding. tonic cancels the first
+/// call on a connection that the server has retired.
 async fn check(client: &Client, request: CheckRequest) -> Result<Report> {
     loop {
         match client.check(request.clone()).await {
-            Err(status) if status.code() == Code::ResourceExhausted => {
+            Err(status) if matches!(status.code(), Code::ResourceExhausted | Code::Cancelled) => {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             result => return result.map_err(explain),

@@ -66,14 +66,16 @@ impl Bench {
     /// Runs a step in which every token scores its own id. Gives each segment's mark and keys.
     fn step(&mut self) -> Vec<(u32, Range<usize>)> {
         let Some(step) = self.scheduler.plan(self.now) else { return Vec::new() };
-        let segments = step.batch.segments();
-        let seen = segments.iter().map(|segment| {
-            (segment.ids[1], segment.slots.as_ref().map_or(0..0, |slots| slots.keys.clone()))
+        let mut seen = Vec::new();
+        let deliveries = step.run(|batch| {
+            let segments = batch.segments();
+            seen.extend(segments.iter().map(|segment| {
+                (segment.ids[1], segment.slots.as_ref().map_or(0..0, |slots| slots.keys.clone()))
+            }));
+            let scored = segments.iter().filter(|segment| segment.scored);
+            Ok(scored.flat_map(|segment| &segment.ids).map(|&id| id as f32).collect())
         });
-        let seen = seen.collect();
-        let scored = segments.iter().filter(|segment| segment.scored);
-        let scores = scored.flat_map(|segment| &segment.ids).map(|&id| id as f32).collect();
-        self.scheduler.complete(step, Ok(scores), self.now);
+        self.scheduler.complete(deliveries, self.now);
         seen
     }
 
@@ -208,7 +210,7 @@ fn a_failed_step_fails_only_its_own_streams() {
     bench.submit(10, &[(0, 2)], None);
     let step = bench.scheduler.plan(bench.now).unwrap();
     let error = Error::Forward("out of memory".into());
-    bench.scheduler.complete(step, Err(error.clone()), bench.now);
+    bench.scheduler.complete(step.run(|_| Err(error.clone())), bench.now);
     assert_eq!(bench.delivered(10), Err(error));
 
     bench.submit(20, &[(0, 2)], None);

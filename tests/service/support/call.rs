@@ -4,7 +4,7 @@ use futures::channel::mpsc;
 use spanwatch::proto::verifier_client::VerifierClient;
 use spanwatch::proto::{Report, Span, Start, Token, VerifyRequest, VerifyResponse};
 use tonic::transport::Channel;
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 const TOLERANCE: f32 = 1e-3;
 
@@ -55,9 +55,13 @@ impl Call {
         }
     }
 
+    pub fn end(&self) {
+        self.requests.close_channel();
+    }
+
     /// Ends the answer, and returns the last report.
     pub async fn finish(&mut self) -> Result<Report, Status> {
-        self.requests.close_channel();
+        self.end();
         loop {
             let report = self.read().await?;
             if report.done {
@@ -130,6 +134,13 @@ pub fn assert_sound(report: &Report, answer: &str) {
     for token in &report.tokens {
         assert_eq!(by_character(token.start, token.end), by_byte(token.start_byte, token.end_byte));
     }
+}
+
+#[track_caller]
+pub fn assert_status(result: Result<Report, Status>, code: Code, cause: &str) {
+    let status = result.unwrap_err();
+    assert_eq!(status.code(), code, "{status}");
+    assert!(status.message().contains(cause), "{status}");
 }
 
 /// Two last reports with token scores agree.

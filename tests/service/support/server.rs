@@ -4,15 +4,16 @@ use std::fs;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use regex::Regex;
 use spanwatch::proto::admin_client::AdminClient;
 use spanwatch::proto::verifier_client::VerifierClient;
 use spanwatch::proto::{CheckRequest, ListModelsRequest, LoadModelRequest, Model, Report, Start};
 use tempfile::NamedTempFile;
 use tokio::sync::{Mutex, MutexGuard};
 use tonic::Status;
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Endpoint};
 
-use super::{Call, Tiny, spanwatch};
+use super::{Call, Tiny, spanwatch, stdout};
 
 /// Long enough to download the base model.
 const START_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -26,7 +27,7 @@ pub struct Server {
     pub grpc: String,
     /// Empty if there is no admin listener.
     pub admin: String,
-    http: String,
+    pub http: String,
     process: Child,
     log: NamedTempFile,
     turn: Option<MutexGuard<'static, ()>>,
@@ -59,8 +60,8 @@ impl Server {
 
     pub async fn start_with(mut command: Command, flags: &[&str], awaited: &str) -> Self {
         let log = NamedTempFile::new().unwrap();
-        command.args(["serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
-        let process = command.args(flags).stderr(log.reopen().unwrap()).spawn().unwrap();
+        let process =
+            command.arg("serve").args(flags).stderr(log.reopen().unwrap()).spawn().unwrap();
         let mut server = Self {
             grpc: String::new(),
             admin: String::new(),
@@ -71,17 +72,17 @@ impl Server {
         };
 
         let deadline = Instant::now() + START_TIMEOUT;
-        let is_awaited =
-            |line: &str| line.ends_with('\n') && line.contains(&format!("INFO {awaited}"));
-        while !server.log().split_inclusive('\n').any(is_awaited) {
+        let line = Regex::new(&format!(r#"INFO( |","message":"){awaited}.*\n"#)).unwrap();
+        while !line.is_match(&server.log()) {
             let is_running = server.process.try_wait().unwrap().is_none();
             assert!(is_running && Instant::now() < deadline, "no start: {}", server.log());
             tokio::time::sleep(POLL).await;
         }
         let log = server.log();
-        let address = |key| log.split_whitespace().find_map(|word| word.strip_prefix(key));
-        [server.grpc, server.http, server.admin] =
-            ["grpc=", "http=", "admin="].map(|key| address(key).unwrap_or_default().into());
+        [server.grpc, server.http, server.admin] = ["grpc", "http", "admin"].map(|key| {
+            let field = Regex::new(&format!(r#"\b{key}(?:=|":")([^\s"]+)"#)).unwrap();
+            field.captures(&log).map(|found| found[1].into()).unwrap_or_default()
+        });
         server
     }
 
@@ -91,7 +92,11 @@ impl Server {
 
     /// A connection of its own.
     pub async fn channel(&self) -> Channel {
-        Channel::from_shared(format!("http://{}", self.grpc)).unwrap().connect().await.unwrap()
+        self.endpoint().connect().await.unwrap()
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::from_shared(format!("http://{}", self.grpc)).unwrap()
     }
 
     pub async fn client(&self) -> VerifierClient<Channel> {
@@ -156,6 +161,34 @@ impl Server {
 
     pub fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    pub async fn errors(&self, outcome: &str, reason: &str) -> f64 {
+        self.metric(&format!(r#"stream_errors_total{{outcome="{outcome}",reason="{reason}"}}"#))
+            .await
+    }
+
+    pub fn signal(&self, name: &str) {
+        let mut kill = Command::new("sh");
+        stdout(kill.args(["-c", &format!("kill -{name} {}", self.pid())]).output().unwrap());
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            if let Some(status) = self.process.try_wait().unwrap() {
+                return status.code();
+            }
+            assert!(Instant::now() < deadline, "no exit: {}", self.log());
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// From now on, an allocation fails if it takes the process this far past what it has.
+    pub fn cap_memory(&self, spare_mib: u64) {
+        let cap = format!("--data={}", (self.memory_mib("VmData") + spare_mib) << 20);
+        let mut prlimit = Command::new("prlimit");
+        stdout(prlimit.args([format!("--pid={}", self.pid()), cap]).output().unwrap());
     }
 
     /// A line of the process's status, such as `VmRSS`.

@@ -13,11 +13,26 @@ pub const ENGLISH: &str = "detectors/english-base";
 pub const POISON: &str = "☠";
 const HIDDEN: usize = 32;
 const LAYERS: usize = 3;
-const POSITIONS: usize = 80;
 
 /// One of the pair models that `make.py` there wrote.
 pub fn fixture(name: &str) -> String {
     format!("tests/fixtures/tiny/{name}")
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// Of embeddings that no token uses.
+    pub spare_mib: usize,
+    pub intermediate: usize,
+    pub window: usize,
+}
+
+impl Shape {
+    pub const SMALLEST: Self = Self { spare_mib: 0, intermediate: 2 * HIDDEN, window: 16 };
+
+    fn positions(self) -> usize {
+        self.window + 64
+    }
 }
 
 pub struct Tiny {
@@ -27,15 +42,14 @@ pub struct Tiny {
 impl Tiny {
     /// An incremental XLM-R with seeded random weights, whose windows and pages turn over often.
     pub fn new() -> Self {
-        Self::with_spare_mib(0)
+        Self::shaped(Shape::SMALLEST)
     }
 
-    /// The same, with embeddings that no token uses.
-    pub fn with_spare_mib(mib: usize) -> Self {
+    pub fn shaped(shape: Shape) -> Self {
         let (tiny, pieces) = (Self::empty(), pieces());
-        let vocabulary = pieces.len() + (mib << 20) / (4 * HIDDEN);
+        let vocabulary = pieces.len() + (shape.spare_mib << 20) / (4 * HIDDEN);
         tiny.write_json("tokenizer.json", &tokenizer(&pieces));
-        tiny.write_tensors("model.safetensors", &shapes(vocabulary), |name, values| {
+        tiny.write_tensors("model.safetensors", &shapes(vocabulary, shape), |name, values| {
             if name == "classifier.bias" {
                 // Centres the scores, so that about half of all words are flagged.
                 values[1] += 1.9;
@@ -50,16 +64,17 @@ impl Tiny {
             "config.json",
             &json!({
                 "model_type": "xlm-roberta", "vocab_size": vocabulary, "type_vocab_size": 1,
-                "max_position_embeddings": POSITIONS, "hidden_size": HIDDEN, "hidden_act": "gelu",
-                "intermediate_size": 2 * HIDDEN, "num_hidden_layers": LAYERS,
-                "num_attention_heads": 2, "layer_norm_eps": 1e-5,
+                "max_position_embeddings": shape.positions(), "hidden_size": HIDDEN,
+                "intermediate_size": shape.intermediate, "num_hidden_layers": LAYERS,
+                "hidden_act": "gelu", "num_attention_heads": 2, "layer_norm_eps": 1e-5,
             }),
         );
         tiny.write_json(
             "spanwatch.json",
             &json!({ "format": 1, "incremental": {
-                "prompt_window": 16, "first_position": 2, "answer_position": 18,
-                "page_tokens": 60, "block_tokens": 24, "open_id": 0, "close_id": 2,
+                "prompt_window": shape.window, "answer_position": shape.window + 2,
+                "first_position": 2, "page_tokens": 60, "block_tokens": 24,
+                "open_id": 0, "close_id": 2,
             }}),
         );
         tiny
@@ -161,9 +176,10 @@ fn tokenizer(pieces: &[String]) -> Value {
     })
 }
 
-fn shapes(vocabulary: usize) -> Vec<(String, Vec<usize>)> {
+fn shapes(vocabulary: usize, shape: Shape) -> Vec<(String, Vec<usize>)> {
     let mut shapes = Vec::new();
-    for (table, rows) in [("word", vocabulary), ("position", POSITIONS), ("token_type", 1)] {
+    for (table, rows) in [("word", vocabulary), ("position", shape.positions()), ("token_type", 1)]
+    {
         shapes.push((format!("roberta.embeddings.{table}_embeddings.weight"), vec![rows, HIDDEN]));
     }
     let mut module = |name: &str, weight: &[usize]| {
@@ -178,8 +194,8 @@ fn shapes(vocabulary: usize) -> Vec<(String, Vec<usize>)> {
             module(&name(&format!("attention.{part}")), &[HIDDEN, HIDDEN]);
         }
         module(&name("attention.output.LayerNorm"), &[HIDDEN]);
-        module(&name("intermediate.dense"), &[2 * HIDDEN, HIDDEN]);
-        module(&name("output.dense"), &[HIDDEN, 2 * HIDDEN]);
+        module(&name("intermediate.dense"), &[shape.intermediate, HIDDEN]);
+        module(&name("output.dense"), &[HIDDEN, shape.intermediate]);
         module(&name("output.LayerNorm"), &[HIDDEN]);
     }
     shapes
