@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BINARY = Path(os.environ.get("TEST_BINARY", ROOT / "target/debug/spanwatch"))
-TINY_MODEL = ROOT / "tests/fixtures/tiny/modernbert"
+TINY_MODELS = ROOT / "tests/fixtures/tiny"
 
 
 @dataclass
