@@ -3,6 +3,7 @@
 PREFIX ?= $(HOME)/.local
 CUDA ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),1,0)
 LIBTORCH_DIR ?= .deps/libtorch
+PYTHON_DIR ?= .deps/stack
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 
 export LIBTORCH := $(abspath $(LIBTORCH_DIR))/torch
@@ -10,6 +11,7 @@ export LIBTORCH := $(abspath $(LIBTORCH_DIR))/torch
 PIP := python3 -m pip install --disable-pip-version-check --no-compile --no-warn-conflicts --upgrade
 TORCH := torch==2.11.0
 LIBTORCH_SET := $(LIBTORCH_DIR)/.$(if $(filter 1,$(CUDA)),cuda,cpu)-$(subst ==,-,$(TORCH))
+STACK_SET := $(PYTHON_DIR)/.installed-$(firstword $(shell cksum tests/stack/requirements.txt 2>/dev/null))
 
 .PHONY: demo test test-stack fuzz lint libtorch setup install uninstall
 
@@ -19,19 +21,22 @@ demo: setup
 test: setup
 	cargo test --locked
 
-test-stack: setup .deps/python/.stack-installed
-	TEST_BINARY=$(abspath $(TARGET_DIR))/debug/spanwatch PYTHONPATH=.deps/python python3 -m pytest tests/stack
+test-stack: setup $(STACK_SET)
+	TEST_BINARY=$(abspath $(TARGET_DIR))/debug/spanwatch "$(PYTHON_DIR)/bin/python" -m pytest tests/stack
 
 fuzz: $(LIBTORCH_SET)
 	fuzz/run
 
 lint: $(LIBTORCH_SET) .deps/python/.installed
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs fuzz/targets/*/main.rs
 	cargo clippy --locked --all-targets -- -D warnings
 	.deps/python/bin/ruff check
 	.deps/python/bin/ruff format --check
 	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches tests/fixtures
 	buf lint
+	shellcheck .ci/* fuzz/run fuzz/rustc-wrapper */*.sh deploy/image/*.sh
+	cargo deny --locked check licenses bans sources
 
 libtorch: $(LIBTORCH_SET)
 
@@ -64,6 +69,7 @@ $(LIBTORCH_DIR)/.cuda-%:
 	$(PIP) --target .deps/python -r $< ruff==0.17.8 mypy==2.5.0
 	touch $@
 
-.deps/python/.stack-installed: tests/stack/requirements.txt
-	$(PIP) --target .deps/python -r $<
-	touch $@
+$(STACK_SET):
+	python3 -m venv --clear "$(PYTHON_DIR)"
+	"$(PYTHON_DIR)/bin/pip" install --disable-pip-version-check --quiet -r tests/stack/requirements.txt
+	touch "$@"
