@@ -1,8 +1,9 @@
-//! The ways in: a Rust API, gRPC and HTTP. Each is a thin adapter onto a session, or onto the
-//! registry of models.
+//! The ways in: a Rust API, gRPC, HTTP and gateways. Each is a thin adapter onto a session, or onto
+//! the registry of models.
 
 mod access;
 mod admin;
+mod gateway;
 mod grpc;
 mod http;
 mod instance;

@@ -5,6 +5,7 @@
 
 // Data flows one way: api → session → engine → model, all over text.
 mod api;
+mod chat;
 mod cli;
 mod decode;
 mod engine;

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use driver::drive;
 pub use error::Error;
-pub use opening::{Limits, Options};
+pub use opening::{Limits, MAX_REQUEST_ID_BYTES, Options};
 pub use pool::Pool;
 pub use verdict::Verdict;
 

@@ -2,6 +2,7 @@
 
 mod layers;
 mod lineup;
+mod route;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
 pub(crate) use layers::{Flag, Layers};
+pub(crate) use route::{Policy, Route, Target};
 
 use crate::model::{AllowedSources, DeviceChoice, Devices, ModelSpec, Precision};
 use crate::telemetry::LogFormat;
@@ -38,6 +40,8 @@ pub struct Settings {
     pub(crate) log_level: LevelFilter,
     #[serde(deserialize_with = "parsed")]
     pub(crate) log_format: LogFormat,
+    pub(crate) playground: bool,
+    pub(crate) routes: Vec<Route>,
 
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) tls_cert: Option<PathBuf>,
@@ -96,6 +100,8 @@ impl Default for Settings {
             http_listen: "127.0.0.1:9090".into(),
             log_level: LevelFilter::INFO,
             log_format: LogFormat::Text,
+            playground: true,
+            routes: Vec::new(),
             token_file: None,
             tls_cert: None,
             tls_key: None,

@@ -3,6 +3,7 @@
 
 mod catalog;
 mod ending;
+pub mod gateway;
 mod log;
 
 use std::time::Duration;

@@ -2,6 +2,7 @@
 //!
 //! Detectors are trained on exactly these rules, so changing one means retraining them.
 
+mod fences;
 mod language;
 mod layout;
 mod legibility;
@@ -12,6 +13,7 @@ mod spans;
 mod template;
 mod tokenizer;
 
+pub use fences::Fences;
 pub use language::Language;
 pub use layout::{AnswerWindow, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan};
 pub use legibility::Legibility;

@@ -10,6 +10,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::{self, Next};
+use axum::response::Response;
 use parking_lot::RwLock;
 use subtle::ConstantTimeEq;
 use tokio::{task, time};
@@ -58,13 +59,18 @@ impl Access {
 
     /// Puts the gRPC services that `routes` has so far behind the checks.
     pub fn guard_grpc(&self, routes: Router) -> Router {
+        self.guard(routes, Status::into_http)
+    }
+
+    /// Puts the paths that `routes` has so far behind the checks.
+    pub fn guard(&self, routes: Router, refuse: fn(Status) -> Response) -> Router {
         let access = self.clone();
-        routes.layer(middleware::from_fn(move |request: Request, next: Next| {
+        routes.route_layer(middleware::from_fn(move |request: Request, next: Next| {
             let checked = access.check(&request);
             async move {
                 match checked {
                     Ok(()) => next.run(request).await,
-                    Err(status) => status.into_http(),
+                    Err(status) => refuse(status),
                 }
             }
         }))
@@ -74,7 +80,9 @@ impl Access {
         let is_trusted = request.extensions().get::<Peer>().is_some_and(|peer| peer.is_trusted);
         let cause = if self.files.has_client_ca() && !is_trusted {
             "a client certificate is required"
-        } else if !self.accepts(bearer_token(request).unwrap_or_default()) {
+        } else if !self
+            .accepts(bearer_token(request).or_else(|| api_key(request)).unwrap_or_default())
+        {
             "the bearer token is missing or wrong"
         } else {
             return Ok(());
@@ -115,4 +123,9 @@ impl Access {
 fn bearer_token(request: &Request) -> Option<&str> {
     let (scheme, token) = request.headers().get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
+}
+
+/// Where LiteLLM puts a guardrail's token.
+fn api_key(request: &Request) -> Option<&str> {
+    request.headers().get("x-api-key")?.to_str().ok()
 }

@@ -1,51 +1,54 @@
-//! Metrics and probes over HTTP.
+//! The routes of the HTTP listener.
 
-use std::future::ready;
+mod check;
+mod json;
+mod playground;
+mod probes;
+
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
-use axum::routing::get;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 
-use super::Verifier;
+use super::access::Access;
+use super::gateway::Gateway;
+use super::gateway::litellm::Guardrail;
 use super::instance::Instance;
-use crate::telemetry::Present;
+use crate::Settings;
+use check::Checker;
+use json::{Reader, Refusal};
 
-const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const OPENAPI: &str = include_str!("../../proto/openapi.yaml");
 
-type Shared = State<Arc<Instance>>;
-
-pub fn routes(instance: Arc<Instance>, metrics: PrometheusHandle) -> Router {
-    let render = move |State(instance): Shared| {
-        let present = Present {
-            is_ready: instance.unreadiness().is_none(),
-            models: instance.verifier().map(model_labels).unwrap_or_default(),
-        };
-        ready(([(CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.render() + &present.render()))
+pub fn routes(
+    instance: &Arc<Instance>,
+    gateway: Arc<Gateway>,
+    access: &Access,
+    metrics: PrometheusHandle,
+    settings: &Settings,
+) -> Router {
+    let reader = Reader::new(settings);
+    let checker = Checker { instance: Arc::clone(instance), reader: reader.clone() };
+    let guardrail = Arc::new(Guardrail::new(gateway, settings));
+    let apply_guardrail = async move |body: Body| {
+        Ok::<_, Refusal>(Json(guardrail.apply(reader.read(body).await?).await?))
     };
-    Router::new()
-        .route("/metrics", get(render))
-        .route("/healthz", get(async |State(instance): Shared| probe(instance.fault())))
-        .route("/readyz", get(async |State(instance): Shared| probe(instance.unreadiness())))
-        .with_state(instance)
-}
-
-fn model_labels(verifier: &Verifier) -> Vec<[String; 4]> {
-    let registry = verifier.registry();
-    let serving = registry.list().into_iter().filter(|listing| !listing.is_retired);
-    let labels = serving.map(|listing| {
-        let (name, digest) = (listing.detector.name.clone(), listing.detector.digest.clone());
-        [name, digest, registry.device_names(), registry.dtype_name().into()]
-    });
-    labels.collect()
-}
-
-fn probe(problem: Option<&str>) -> (StatusCode, String) {
-    match problem {
-        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
-        None => (StatusCode::OK, "ok\n".into()),
+    let mut calls = Router::new()
+        .route("/v1/check", post(check::check))
+        .route("/v1/lettucedetect/spans", post(check::lettuce_spans))
+        .route("/v1/lettucedetect/token", post(check::lettuce_tokens))
+        .route("/beta/litellm_basic_guardrail_api", post(apply_guardrail));
+    let mut open = probes::routes(Arc::clone(instance), metrics)
+        .route("/openapi.yaml", get(([(CONTENT_TYPE, "application/yaml")], OPENAPI)));
+    if settings.playground {
+        calls = calls.route("/playground/replay", post(playground::replay));
+        open = open.merge(playground::files());
     }
+    open.merge(
+        access.guard(calls.with_state(checker), |status| Refusal::from(status).into_response()),
+    )
 }

@@ -18,6 +18,7 @@ use tonic::service::Routes;
 use tonic_reflection::server::Builder as ReflectionBuilder;
 
 use super::access::{Access, Files};
+use super::gateway::{Gateway, ext_proc};
 use super::instance::Instance;
 use super::listener::Listener;
 use super::watch::watch;
@@ -45,10 +46,12 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
 
     let (health, health_service) = tonic_health::server::health_reporter();
     let instance = Arc::new(Instance::new(health).await);
-    let grpc_routes = Routes::from(access.guard_grpc(data_routes(&instance, &settings)?));
+    let gateway = Gateway::new(Arc::clone(&instance), &settings);
+    let grpc_routes = data_routes(&instance, Arc::clone(&gateway), &settings)?;
+    let grpc_routes = Routes::from(access.guard_grpc(grpc_routes));
     let grpc_routes = grpc_routes.add_service(health_service).into_axum_router();
     let admin_routes = admin_routes(&instance)?;
-    let http_routes = http::routes(Arc::clone(&instance), metrics);
+    let http_routes = http::routes(&instance, gateway, &access, metrics, &settings);
 
     // Probes and scrapes are answered to the last.
     let (stop_calls, stop_http) = (CancellationToken::new(), CancellationToken::new());
@@ -119,10 +122,15 @@ async fn drain(
     }
 }
 
-fn data_routes(instance: &Arc<Instance>, settings: &Settings) -> Result<Router> {
+fn data_routes(
+    instance: &Arc<Instance>,
+    gateway: Arc<Gateway>,
+    settings: &Settings,
+) -> Result<Router> {
     let verifier = VerifierServer::new(grpc::Service { instance: Arc::clone(instance) });
     let routes = reflection(&[VERIFIER_DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET])?
-        .add_service(verifier.max_decoding_message_size(settings.max_message_bytes()));
+        .add_service(verifier.max_decoding_message_size(settings.max_message_bytes()))
+        .add_service(ext_proc::service(gateway, settings));
     Ok(routes.into_axum_router().layer(map_request(grpc::expose_cancellation)))
 }
 

@@ -37,6 +37,7 @@ pub fn classify(error: &Error) -> (Code, Failure) {
         | Error::ChunkBeforeStart
         | Error::SecondStart
         | Error::EmptyMessage
+        | Error::Json(_)
         | Error::Threshold(_) => (Code::InvalidArgument, Failure::Malformed),
         Error::Registry(_) => (Code::NotFound, Failure::UnknownModel),
         // As tonic does for a message past its limit. RESOURCE_EXHAUSTED would invite retries.

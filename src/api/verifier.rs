@@ -106,6 +106,12 @@ impl Verifier {
         self.spawn(events.try_flatten(), deadline).into_last().await
     }
 
+    /// The threshold that a call would get. `None` if it names no model that is loaded.
+    pub(super) fn threshold(&self, start: &Start) -> Option<f32> {
+        let model = || self.registry.pick(&start.model, &Language::from(&start.language)).ok();
+        start.threshold.or_else(|| Some(model()?.detector().threshold))
+    }
+
     pub(super) fn fault(&self) -> Option<&'static str> {
         self.engine.fault()
     }

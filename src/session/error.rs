@@ -13,6 +13,8 @@ pub enum Error {
     SecondStart,
     #[error("a message has neither start nor chunk")]
     EmptyMessage,
+    #[error("the body is not the JSON that is expected: {0}")]
+    Json(String),
     #[error("threshold must be from 0 to 1, not {0}")]
     Threshold(f32),
     #[error(transparent)]

@@ -9,7 +9,7 @@ use crate::text::{Language, Layout, Legibility, Prompt};
 use crate::{Settings, telemetry};
 
 /// Every report repeats the id, and so does the log.
-const MAX_REQUEST_ID_BYTES: usize = 256;
+pub const MAX_REQUEST_ID_BYTES: usize = 256;
 const PROMPT_BYTES_UNIT: &str = "bytes (max_prompt_bytes)";
 
 #[derive(Clone, Copy, Debug)]

@@ -41,6 +41,8 @@ catalog! {
         FAILED_BATCHES = "failed_batches_total": "Batches whose first forward pass failed.",
         EVICTIONS = "cache_evictions_total": "Times that a silent stream lost its cache.",
         MODEL_LOADS = "model_loads_total": "Attempts to load a model, by result.",
+        GATEWAY_RESPONSES = "gateway_responses_total": "Responses that a gateway showed, by result.",
+        GATEWAY_UNCHECKED = "gateway_unchecked_total": "Responses not wholly checked, by reason.",
     }
     describe_histogram {
         REPORT_LAG = "report_lag_seconds": "Time from reading a chunk until its report is ready.",
@@ -75,6 +77,7 @@ pub fn install(settings: &Settings) -> anyhow::Result<PrometheusHandle> {
         .install_recorder()?;
     describe();
     start_at_zero();
+    super::gateway::start_at_zero();
     gauge!(BUILD_INFO, "version" => env!("CARGO_PKG_VERSION")).set(1);
     gauge!(STREAMS_LIMIT).set(settings.max_streams.get());
     gauge!(CONFIG_APPLIED).set(1);

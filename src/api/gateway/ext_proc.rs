@@ -1,0 +1,60 @@
+//! Envoy's external processor: one gRPC stream for each HTTP request and its response.
+
+mod exchange;
+mod wire;
+
+use std::sync::Arc;
+
+use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::{
+    ExternalProcessor, ExternalProcessorServer,
+};
+use envoy_types::pb::envoy::service::ext_proc::v3::{ProcessingRequest, ProcessingResponse};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Gateway;
+use crate::Settings;
+use exchange::Exchange;
+
+const ROUTE_KEY: &str = "x-spanwatch-route";
+const QUEUED_REPLIES: usize = 16;
+/// Envoy picks the size of a body's pieces, and one that is refused would cut the body.
+const PIECE_SLACK_BYTES: usize = 4 << 20;
+
+pub struct Service {
+    gateway: Arc<Gateway>,
+    /// Bounds the requests that are kept in memory. The others pass through.
+    places: Arc<Semaphore>,
+}
+
+pub fn service(gateway: Arc<Gateway>, settings: &Settings) -> ExternalProcessorServer<Service> {
+    let places = Arc::new(Semaphore::new(settings.max_streams.get() as usize));
+    ExternalProcessorServer::new(Service { gateway, places })
+        .max_decoding_message_size(settings.max_message_bytes() + PIECE_SLACK_BYTES)
+}
+
+#[tonic::async_trait]
+impl ExternalProcessor for Service {
+    type ProcessStream = ReceiverStream<Result<ProcessingResponse, Status>>;
+
+    async fn process(
+        &self,
+        request: Request<Streaming<ProcessingRequest>>,
+    ) -> Result<Response<Self::ProcessStream>, Status> {
+        let route = request.metadata().get(ROUTE_KEY);
+        let route = route.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
+        let (gateway, place) = (Arc::clone(&self.gateway), self.places.clone().try_acquire_owned());
+        let (replies, outbound) = mpsc::channel(QUEUED_REPLIES);
+        let exchange =
+            Exchange::new(gateway, route.unwrap_or_default(), place.ok(), replies.clone());
+        tokio::spawn(async move {
+            // Envoy takes a stream that ends well for leave to go on without us.
+            let served = tokio::spawn(exchange.serve(request.into_inner())).await;
+            if let Err(status) = served.unwrap_or_else(|_| Err(Status::internal("a task failed"))) {
+                let _ = replies.send(Err(status)).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(outbound)))
+    }
+}

@@ -1,0 +1,245 @@
+//! One HTTP request and its response, as Envoy shows them. Bytes that need no ruling go on first,
+//! and are read afterwards.
+
+use std::future::pending;
+use std::mem;
+use std::sync::Arc;
+
+use envoy_types::pb::envoy::service::ext_proc::v3::processing_request::Request;
+use envoy_types::pb::envoy::service::ext_proc::v3::{HttpBody, HttpHeaders, ProcessingRequest};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task;
+use tonic::{Status, Streaming};
+
+use super::wire::{Replies, Side, Wire, header};
+use crate::api::gateway::relay::Relay;
+use crate::api::gateway::{Case, Gateway, misconfigured};
+use crate::chat::{Evidence, Splitter};
+use crate::settings::{Policy, Target};
+use crate::telemetry::gateway::{Gap, Via};
+
+pub struct Exchange {
+    gateway: Arc<Gateway>,
+    route_name: String,
+    place: Option<OwnedSemaphorePermit>,
+    wire: Wire,
+    /// `None` once the response has begun, and for requests that generate nothing.
+    case: Option<Case>,
+    /// `None` unless it is still being read.
+    request_body: Option<Vec<u8>>,
+    request_has_ended: bool,
+    response: Response,
+    has_trailers: bool,
+}
+
+enum Response {
+    Passing,
+    Relayed(Box<Relay>),
+    /// We have ended it, and whatever the upstream still sends is dropped.
+    Over,
+}
+
+impl Exchange {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        route_name: String,
+        place: Option<OwnedSemaphorePermit>,
+        replies: Replies,
+    ) -> Self {
+        Self {
+            gateway,
+            route_name,
+            place,
+            wire: Wire::new(replies),
+            case: None,
+            request_body: None,
+            request_has_ended: false,
+            response: Response::Passing,
+            has_trailers: false,
+        }
+    }
+
+    pub async fn serve(mut self, mut messages: Streaming<ProcessingRequest>) -> Result<(), Status> {
+        let Some(first) = messages.message().await? else { return Ok(()) };
+        self.wire.configure(&first);
+        self.open(first.request).await?;
+        let ending = loop {
+            tokio::select! {
+                message = messages.message() => match message {
+                    Ok(Some(message)) => self.receive(message.request).await,
+                    ending => break ending.map(drop),
+                },
+                () = self.response.progress() => {}
+            }
+            self.release().await;
+        };
+        self.response.close();
+        ending
+    }
+
+    async fn open(&mut self, first: Option<Request>) -> Result<(), Status> {
+        let Some(Request::RequestHeaders(headers)) = first else {
+            let cause = "ext_proc needs request_header_mode: SEND";
+            return Err(misconfigured(Via::ExtProc, Policy::Observe, cause));
+        };
+        let mut edits = false;
+        if header(&headers, ":method") == "POST" {
+            let case = self.admit(&headers)?;
+            edits = case.route.policy != Policy::Observe && case.is_sampled();
+            self.request_body = (case.evidence == Err(Gap::Request)).then(Vec::new);
+            self.case = Some(case);
+        }
+        self.wire.headers(Side::Request, edits.then_some("accept-encoding")).await;
+        Ok(())
+    }
+
+    fn admit(&self, headers: &HttpHeaders) -> Result<Case, Status> {
+        let (host, path) = (header(headers, ":authority"), header(headers, ":path"));
+        let target = Target { name: &self.route_name, host, path };
+        let mut case = self.gateway.admit(Via::ExtProc, target, header(headers, "x-request-id"))?;
+        let policy = case.route.policy;
+        let cause = if self.wire.lacks_a_body() {
+            "ext_proc needs a request_body_mode and a response_body_mode"
+        } else if policy != Policy::Observe && !self.wire.is_duplex(Side::Response) {
+            "annotate and enforce need response_body_mode: FULL_DUPLEX_STREAMED"
+        } else {
+            if case.is_sampled() && self.place.is_none() {
+                case.evidence = Err(Gap::Overload);
+            } else if case.is_sampled() && is_compressed(headers) {
+                case.evidence = Err(Gap::Compressed);
+            }
+            return Ok(case);
+        };
+        Err(misconfigured(Via::ExtProc, policy, cause))
+    }
+
+    async fn receive(&mut self, message: Option<Request>) {
+        match message {
+            Some(Request::RequestBody(body)) => self.request_piece(body).await,
+            Some(Request::RequestTrailers(_)) => {
+                self.wire.trailers(Side::Request).await;
+                self.end_request().await;
+            }
+            Some(Request::ResponseHeaders(headers)) => {
+                self.wire.headers(Side::Response, None).await;
+                self.begin_response(&headers);
+            }
+            Some(Request::ResponseBody(body)) => self.response_piece(body).await,
+            Some(Request::ResponseTrailers(_)) => self.response_trailers().await,
+            Some(Request::RequestHeaders(_)) | None => {}
+        }
+    }
+
+    async fn request_piece(&mut self, HttpBody { body, end_of_stream, .. }: HttpBody) {
+        // Some versions of Envoy send the last piece of a long request twice.
+        if self.request_has_ended && self.wire.is_duplex(Side::Request) {
+            return;
+        }
+        self.wire.body(Side::Request, &body, end_of_stream).await;
+        if let (Some(kept), Some(case)) = (&mut self.request_body, &mut self.case) {
+            kept.extend(body);
+            if kept.len() > self.gateway.byte_limit {
+                (self.request_body, case.evidence) = (None, Err(Gap::TooLong));
+            }
+        }
+        if end_of_stream {
+            self.end_request().await;
+        }
+    }
+
+    async fn end_request(&mut self) {
+        self.request_has_ended = true;
+        let (Some(body), Some(case)) = (self.request_body.take(), &mut self.case) else { return };
+        let assistant_turns = case.route.assistant_turns;
+        let read = move || Evidence::read(&serde_json::from_slice(&body).ok()?, assistant_turns);
+        case.evidence = task::spawn_blocking(read).await.ok().flatten().ok_or(Gap::Request);
+    }
+
+    fn begin_response(&mut self, headers: &HttpHeaders) {
+        self.request_body = None;
+        let Some(case) = self.case.take() else { return };
+        let limit = self.gateway.byte_limit;
+        match Splitter::new(header(headers, "content-type"), limit) {
+            _ if !case.is_sampled() => case.pass(Gap::NotSampled),
+            _ if !header(headers, ":status").starts_with('2') => case.pass(Gap::Upstream),
+            _ if is_compressed(headers) => case.pass(Gap::Compressed),
+            Some(splitter) if !headers.end_of_stream => {
+                if let Some(review) = self.gateway.review(case) {
+                    self.response =
+                        Response::Relayed(Box::new(Relay::new(review, splitter, limit)));
+                }
+            }
+            _ => case.pass(Gap::Format),
+        }
+    }
+
+    async fn response_piece(&mut self, HttpBody { body, end_of_stream, .. }: HttpBody) {
+        // The response's headers were not sent.
+        if let Some(case) = self.case.take() {
+            case.pass(Gap::Config);
+        }
+        if self.response.passes() {
+            self.wire.body(Side::Response, &body, end_of_stream).await;
+        }
+        if let Response::Relayed(relay) = &mut self.response {
+            relay.push(&body);
+            if end_of_stream {
+                relay.end();
+            }
+        }
+    }
+
+    async fn response_trailers(&mut self) {
+        self.has_trailers = true;
+        if self.response.passes() {
+            self.wire.trailers(Side::Response).await;
+        }
+        if let Response::Relayed(relay) = &mut self.response {
+            relay.end();
+        }
+    }
+
+    async fn release(&mut self) {
+        let Response::Relayed(relay) = &mut self.response else { return };
+        let (bytes, is_over, edits) = (relay.release(), relay.is_over(), relay.edits());
+        let is_last = edits && is_over && !self.has_trailers;
+        if !bytes.is_empty() || is_last {
+            self.wire.body(Side::Response, &bytes, is_last).await;
+        }
+        if edits && is_over && self.has_trailers {
+            self.wire.trailers(Side::Response).await;
+        }
+        if is_over {
+            self.place = None;
+            self.response.close();
+        }
+    }
+}
+
+impl Response {
+    fn passes(&self) -> bool {
+        match self {
+            Self::Passing => true,
+            Self::Relayed(relay) => !relay.edits(),
+            Self::Over => false,
+        }
+    }
+
+    async fn progress(&mut self) {
+        match self {
+            Self::Relayed(relay) => relay.progress().await,
+            _ => pending().await,
+        }
+    }
+
+    fn close(&mut self) {
+        if let Self::Relayed(relay) = mem::replace(self, Self::Over) {
+            relay.close();
+        }
+    }
+}
+
+fn is_compressed(headers: &HttpHeaders) -> bool {
+    let encoding = header(headers, "content-encoding");
+    !encoding.is_empty() && !encoding.eq_ignore_ascii_case("identity")
+}

@@ -1,0 +1,120 @@
+//! Reads Envoy's headers, and writes the replies that its processing modes ask for.
+
+use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::processing_mode::BodySendMode;
+use envoy_types::pb::envoy::service::ext_proc::v3::body_mutation::Mutation;
+use envoy_types::pb::envoy::service::ext_proc::v3::processing_response::Response;
+use envoy_types::pb::envoy::service::ext_proc::v3::{
+    BodyMutation, BodyResponse, CommonResponse, HeaderMutation, HeadersResponse, HttpHeaders,
+    ProcessingRequest, ProcessingResponse, StreamedBodyResponse, TrailersResponse,
+};
+use tokio::sync::mpsc;
+use tonic::Status;
+
+/// Envoy's advice for a piece of a body.
+const MAX_PIECE_BYTES: usize = 64 << 10;
+
+pub type Replies = mpsc::Sender<Result<ProcessingResponse, Status>>;
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Request,
+    Response,
+}
+
+/// Empty if it is missing. Older versions of Envoy fill `value`.
+pub fn header<'a>(headers: &'a HttpHeaders, name: &str) -> &'a str {
+    let mut all = headers.headers.iter().flat_map(|map| &map.headers);
+    all.find(|header| header.key.eq_ignore_ascii_case(name)).map_or("", |header| {
+        str::from_utf8(&header.raw_value)
+            .ok()
+            .filter(|raw| !raw.is_empty())
+            .unwrap_or(&header.value)
+    })
+}
+
+pub struct Wire {
+    replies: Replies,
+    /// Envoy's observability mode, in which it reads no replies.
+    is_one_way: bool,
+    /// By [`Side`].
+    modes: [Option<BodySendMode>; 2],
+}
+
+impl Wire {
+    pub fn new(replies: Replies) -> Self {
+        Self { replies, is_one_way: false, modes: [None; 2] }
+    }
+
+    /// Only a stream's first message names the modes, and older versions of Envoy never do.
+    pub fn configure(&mut self, first: &ProcessingRequest) {
+        self.is_one_way = first.observability_mode;
+        if let Some(config) = &first.protocol_config {
+            self.modes = [Some(config.request_body_mode()), Some(config.response_body_mode())];
+        }
+    }
+
+    /// Whether the body that goes on is the one that we send back.
+    pub fn is_duplex(&self, side: Side) -> bool {
+        !self.is_one_way && self.modes[side as usize] == Some(BodySendMode::FullDuplexStreamed)
+    }
+
+    pub fn lacks_a_body(&self) -> bool {
+        self.modes.contains(&Some(BodySendMode::None))
+    }
+
+    pub async fn headers(&self, side: Side, removed: Option<&str>) {
+        let header_mutation = removed.map(|name| HeaderMutation {
+            remove_headers: vec![name.into()],
+            ..HeaderMutation::default()
+        });
+        let response = Some(CommonResponse { header_mutation, ..CommonResponse::default() });
+        self.send(match side {
+            Side::Request => Response::RequestHeaders(HeadersResponse { response }),
+            Side::Response => Response::ResponseHeaders(HeadersResponse { response }),
+        })
+        .await;
+    }
+
+    /// Sends these bytes on. Outside full duplex, they must be those of the last message.
+    pub async fn body(&self, side: Side, mut bytes: &[u8], is_last: bool) {
+        if !self.is_duplex(side) {
+            return self.send_body(side, None).await;
+        }
+        loop {
+            let (piece, rest) = bytes.split_at(bytes.len().min(MAX_PIECE_BYTES));
+            let (body, end_of_stream) = (piece.to_vec(), is_last && rest.is_empty());
+            let piece = StreamedBodyResponse { body, end_of_stream, ..Default::default() };
+            self.send_body(side, Some(Mutation::StreamedResponse(piece))).await;
+            if rest.is_empty() {
+                return;
+            }
+            bytes = rest;
+        }
+    }
+
+    pub async fn trailers(&self, side: Side) {
+        self.send(match side {
+            Side::Request => Response::RequestTrailers(TrailersResponse::default()),
+            Side::Response => Response::ResponseTrailers(TrailersResponse::default()),
+        })
+        .await;
+    }
+
+    async fn send_body(&self, side: Side, mutation: Option<Mutation>) {
+        let body_mutation = mutation.map(|mutation| BodyMutation { mutation: Some(mutation) });
+        let response = Some(CommonResponse { body_mutation, ..CommonResponse::default() });
+        self.send(match side {
+            Side::Request => Response::RequestBody(BodyResponse { response }),
+            Side::Response => Response::ResponseBody(BodyResponse { response }),
+        })
+        .await;
+    }
+
+    async fn send(&self, response: Response) {
+        if !self.is_one_way {
+            let reply = ProcessingResponse { response: Some(response), ..Default::default() };
+            // If Envoy is gone, the next read shows it.
+            let _ = self.replies.send(Ok(reply)).await;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! `Check` over HTTP: in its own JSON, and in that of LettuceDetect's web API.
+
+use std::mem;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::json::{Reader, Refusal};
+use crate::api::Verifier;
+use crate::api::instance::Instance;
+use crate::api::record::Record;
+use crate::proto::{CheckRequest, Report, Start};
+
+#[derive(Clone)]
+pub struct Checker {
+    pub instance: Arc<Instance>,
+    pub reader: Reader,
+}
+
+impl Checker {
+    /// A call that gets no further is counted, as it would be over gRPC.
+    pub async fn admit<T: DeserializeOwned>(&self, body: Body) -> Result<(&Verifier, T), Refusal> {
+        let verifier = self.instance.admit()?;
+        let request =
+            self.reader.read(body).await.or_else(|bad| Record::open(None).close(Err(bad)));
+        Ok((verifier, request?))
+    }
+}
+
+/// A misspelt `context` must not pass for having none.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    prompt: Option<String>,
+    context: Option<Vec<String>>,
+    answer: String,
+    model: Option<String>,
+    threshold: Option<f32>,
+    language: Option<String>,
+    request_id: Option<String>,
+    token_scores: Option<bool>,
+}
+
+impl From<Request> for CheckRequest {
+    fn from(request: Request) -> Self {
+        let start = Start {
+            context: request.context.unwrap_or_default(),
+            model: request.model.unwrap_or_default(),
+            threshold: request.threshold,
+            language: request.language.unwrap_or_default(),
+            request_id: request.request_id.unwrap_or_default(),
+            token_scores: request.token_scores.unwrap_or_default(),
+            ..Start::new(request.prompt.unwrap_or_default())
+        };
+        Self::new(start, request.answer)
+    }
+}
+
+pub async fn check(State(checker): State<Checker>, body: Body) -> Result<Json<Report>, Refusal> {
+    let (verifier, request) = checker.admit::<Request>(body).await?;
+    Ok(Json(verifier.check(request.into()).await?))
+}
+
+#[derive(Deserialize)]
+struct LettuceRequest {
+    contexts: Vec<String>,
+    question: String,
+    answer: String,
+}
+
+pub async fn lettuce_spans(checker: State<Checker>, body: Body) -> Result<Json<Value>, Refusal> {
+    let (_, report) = lettuce_check(&checker, body, false).await?;
+    let predictions = report.spans.iter().map(|span| {
+        let (start, end, text) = (span.start, span.end, &span.text);
+        json!({ "start": start, "end": end, "text": text, "hallucination_score": span.score })
+    });
+    Ok(lettuce_reply(predictions, &report))
+}
+
+pub async fn lettuce_tokens(checker: State<Checker>, body: Body) -> Result<Json<Value>, Refusal> {
+    let (answer, report) = lettuce_check(&checker, body, true).await?;
+    // As there, a token has the space before it, so that the tokens spell the answer.
+    let mut start = 0;
+    let predictions = report.tokens.iter().map(|token| {
+        let end = answer.ceil_char_boundary(token.end_byte as usize).max(start);
+        let text = &answer[mem::replace(&mut start, end)..end];
+        json!({ "token": text, "hallucination_score": token.probability })
+    });
+    Ok(lettuce_reply(predictions, &report))
+}
+
+/// Returns the answer with its report.
+async fn lettuce_check(
+    checker: &Checker,
+    body: Body,
+    token_scores: bool,
+) -> Result<(String, Report), Refusal> {
+    let (verifier, LettuceRequest { contexts, question, answer }) = checker.admit(body).await?;
+    let start = Start { context: contexts, token_scores, ..Start::new(question) };
+    let report = verifier.check(CheckRequest::new(start, &answer)).await?;
+    Ok((answer, report))
+}
+
+/// Its client ignores the added fields, without which unread text would look clean.
+fn lettuce_reply(predictions: impl Iterator<Item = Value>, report: &Report) -> Json<Value> {
+    let (predictions, coverage) = (Value::from_iter(predictions), report.coverage().as_str_name());
+    Json(json!({ "predictions": predictions, "coverage": coverage, "reason": report.reason }))
+}

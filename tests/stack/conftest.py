@@ -1,0 +1,51 @@
+"""What the tests of gateways and of HTTP share."""
+
+import pytest
+from gateways import spanwatch
+from upstream import scripted_upstream
+
+# A test picks one with the Host header.
+ROUTES = """
+[[routes]]
+host = "retrieval.test"
+policy = "enforce"
+retrieval = true
+[[routes]]
+host = "lenient.test"
+policy = "enforce"
+block_threshold = 1
+[[routes]]
+host = "unsampled.test"
+policy = "enforce"
+sample_rate = 0
+[[routes]]
+host = "closed.test"
+policy = "enforce"
+fail_closed = true
+[[routes]]
+host = "hasty-open.test"
+policy = "enforce"
+deadline_ms = 1
+[[routes]]
+host = "hasty-closed.test"
+policy = "enforce"
+deadline_ms = 1
+fail_closed = true
+[[routes]]
+host = "hasty-annotate.test"
+policy = "annotate"
+deadline_ms = 1
+"""
+
+
+@pytest.fixture(scope="session")
+def server():
+    """The default detector."""
+    with spanwatch(routes=ROUTES) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    with scripted_upstream() as upstream:
+        yield upstream
