@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod check;
 mod connect;
+mod eval;
 mod json;
 
 use std::io;
@@ -22,7 +23,7 @@ use crate::{Settings, api, model};
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Serve gRPC, metrics and probes
+    /// Serve gRPC, HTTP and gateways
     Serve(Serve),
     /// Check one answer, or a file of them
     Check(Box<check::Check>),
@@ -32,6 +33,8 @@ enum Command {
     Bench(Box<bench::Bench>),
     /// Change the models of a running server
     Admin(Box<admin::Admin>),
+    /// Measure a detector on labelled answers
+    Eval(Box<eval::Eval>),
 }
 
 #[derive(Args)]
@@ -41,7 +44,7 @@ struct Serve {
     /// Address for gRPC: HOST:PORT or unix:PATH [default: 127.0.0.1:50051]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Address for /metrics, /healthz and /readyz [default: 127.0.0.1:9090]
+    /// Address for the HTTP API, the playground, metrics and probes [default: 127.0.0.1:9090]
     #[arg(long, value_name = "ADDR")]
     http_listen: Option<String>,
     /// Address for the admin service, or off [default: 127.0.0.1:50052]
@@ -134,6 +137,10 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Bench(bench) => bench.run().await,
         Command::Admin(admin) => admin.run().await,
+        Command::Eval(eval) => {
+            start_logging(LevelFilter::WARN, LogFormat::Text)?;
+            eval.run().await
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod chat;
 mod cli;
 mod decode;
 mod engine;
+mod lab;
 mod model;
 pub mod proto;
 mod session;

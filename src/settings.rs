@@ -3,6 +3,7 @@
 mod layers;
 mod lineup;
 mod route;
+mod share;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -20,6 +21,7 @@ use tracing::level_filters::LevelFilter;
 
 pub(crate) use layers::{Flag, Layers};
 pub(crate) use route::{Policy, Route, Target};
+pub(crate) use share::Share;
 
 use crate::model::{AllowedSources, DeviceChoice, Devices, ModelSpec, Precision};
 use crate::telemetry::LogFormat;

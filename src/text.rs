@@ -19,7 +19,7 @@ pub use layout::{AnswerWindow, Frame, IncrementalLayout, Layout, Pager, PairLayo
 pub use legibility::Legibility;
 pub use offsets::{Offset, Offsets};
 pub use prompt::{Prompt, PromptText};
-pub use sentences::{Cutter, sentences, stable_prefix};
+pub use sentences::{Cutter, sentences, stable_prefix, words};
 pub use spans::{CharacterScores, Flag};
 pub use template::Template;
 pub use tokenizer::{Token, TokenizeError, Tokenizer};

@@ -49,7 +49,7 @@ impl Gateway {
             let cause = "the gateway names a route that is not in the setting routes";
             return Err(misconfigured(via, Policy::Observe, cause));
         };
-        let is_sampled = fastrand::f32() < route.sample_rate.0;
+        let is_sampled = fastrand::f64() < route.sample_rate.0;
         Ok(Case {
             via,
             route: Arc::clone(route),

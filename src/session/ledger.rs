@@ -1,7 +1,6 @@
 //! What has been found in an answer, and how much of it the client has been told.
 
 use std::iter;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::coverage::{Reading, Unread};
@@ -159,7 +158,13 @@ impl Ledger {
         let mut start = origin;
         for bytes in sentences {
             let sentence = &text[bytes.clone()];
-            self.judge_sentence(sentence, start, &within(scored, &bytes), settled, &mut findings);
+            self.judge_sentence(
+                sentence,
+                start,
+                &Token::within(scored, &bytes),
+                settled,
+                &mut findings,
+            );
             start = start + Offset::end_of(sentence);
         }
         if self.options.token_scores {
@@ -211,19 +216,6 @@ impl Ledger {
         findings.risk = findings.risk.max(scores.highest());
         findings.reading = findings.reading.with_sentence(origin.bytes, legibility);
     }
-}
-
-/// The tokens that touch `bytes`, cut to them and counted from their start. A token of a pair model
-/// may lie across the end of a sentence.
-fn within(scored: &[(Token, f32)], bytes: &Range<usize>) -> Vec<(Token, f32)> {
-    let first = scored.partition_point(|(token, _)| token.bytes.end <= bytes.start);
-    let touching = scored[first..].iter().take_while(|(token, _)| token.bytes.start < bytes.end);
-    let inside = |byte: usize| byte.clamp(bytes.start, bytes.end) - bytes.start;
-    let cut = |token: &Token| Token {
-        id: token.id,
-        bytes: inside(token.bytes.start)..inside(token.bytes.end),
-    };
-    touching.map(|(token, probability)| (cut(token), *probability)).collect()
 }
 
 fn wire(offset: usize) -> u32 {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::Share;
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Route {
@@ -94,20 +96,6 @@ impl TryFrom<String> for Policy {
     fn try_from(name: String) -> Result<Self, String> {
         let known = Self::ALL.into_iter().find(|policy| policy.name().eq_ignore_ascii_case(&name));
         known.ok_or_else(|| format!("{name:?} is not observe, annotate or enforce"))
-    }
-}
-
-/// A number from 0 to 1.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "f32")]
-pub struct Share(pub f32);
-
-impl TryFrom<f32> for Share {
-    type Error = String;
-
-    fn try_from(share: f32) -> Result<Self, String> {
-        let is_valid = (0.0..=1.0).contains(&share);
-        is_valid.then_some(Self(share)).ok_or_else(|| format!("{share} is not from 0 to 1"))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where sentences end, by a rule that more text can never revise.
 
-use std::mem;
 use std::ops::{Range, RangeInclusive};
+use std::{iter, mem};
 
 const WHITESPACE: &str = " \t\r\n";
 /// These end a sentence when whitespace follows.
@@ -56,9 +56,21 @@ pub fn sentences(text: &str) -> Vec<Range<usize>> {
 /// The part of an open sentence that is worth scoring: all but its last word, since `1,` may yet
 /// become `1,000`. A character of a script without spaces counts as a finished word.
 pub fn stable_prefix(sentence: &str) -> &str {
-    let is_space = |c| WHITESPACE.contains(c);
-    let ends_word = |c| is_space(c) || UNSPACED_SCRIPTS.iter().any(|script| script.contains(&c));
-    sentence.trim_end_matches(|c| !ends_word(c)).trim_end_matches(is_space)
+    sentence.trim_end_matches(|c| !ends_word(c)).trim_end_matches(|c| WHITESPACE.contains(c))
+}
+
+/// Pieces that spell `text`: each word by that rule, with the whitespace after it.
+pub fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    iter::from_fn(move || {
+        let word = text.split_inclusive(ends_word).next()?;
+        let rest = text[word.len()..].trim_start_matches(|c| WHITESPACE.contains(c));
+        let whole = mem::replace(&mut text, rest);
+        Some(&whole[..whole.len() - rest.len()])
+    })
+}
+
+fn ends_word(character: char) -> bool {
+    WHITESPACE.contains(character) || UNSPACED_SCRIPTS.iter().any(|it| it.contains(&character))
 }
 
 #[cfg(test)]

@@ -69,6 +69,10 @@ impl<'a> CharacterScores<'a> {
         Self { sentence, offsets, scores }
     }
 
+    pub fn into_vec(self) -> Vec<f32> {
+        self.scores
+    }
+
     pub fn highest(&self) -> f32 {
         highest(&self.scores)
     }

@@ -21,6 +21,20 @@ impl Token {
     pub fn ids(tokens: &[Self]) -> Vec<u32> {
         tokens.iter().map(|token| token.id).collect()
     }
+
+    /// The tokens that touch `bytes`, cut to them and counted from their start. A token of a pair model
+    /// may lie across the end of a sentence.
+    pub fn within(scored: &[(Self, f32)], bytes: &Range<usize>) -> Vec<(Self, f32)> {
+        let first = scored.partition_point(|(token, _)| token.bytes.end <= bytes.start);
+        let touching =
+            scored[first..].iter().take_while(|(token, _)| token.bytes.start < bytes.end);
+        let inside = |byte: usize| byte.clamp(bytes.start, bytes.end) - bytes.start;
+        let cut = |token: &Self| Self {
+            id: token.id,
+            bytes: inside(token.bytes.start)..inside(token.bytes.end),
+        };
+        touching.map(|(token, probability)| (cut(token), *probability)).collect()
+    }
 }
 
 pub struct Tokenizer {

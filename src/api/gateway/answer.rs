@@ -176,7 +176,7 @@ impl Answer {
 
     fn blocks(&self, span: &Span) -> bool {
         self.policy == Policy::Enforce
-            && span.score > self.route.block_threshold.0
+            && span.score > self.route.block_threshold.score()
             && !self.fences.covers(span.start_byte as usize..span.end_byte as usize)
     }
 

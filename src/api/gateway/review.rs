@@ -12,7 +12,7 @@ use super::answer::{Answer, END, Note};
 use crate::api::Verifier;
 use crate::chat::Place;
 use crate::proto::Start;
-use crate::settings::Policy;
+use crate::settings::{Policy, Share};
 use crate::telemetry::gateway::{Fate, Gap, count_response};
 
 /// Each answer reads the prompt anew. Any more share one that is not checked.
@@ -164,7 +164,7 @@ impl Review {
             context: evidence.sources.clone(),
             model: route.model.clone(),
             language: route.language.clone(),
-            threshold: route.threshold.map(|threshold| threshold.0),
+            threshold: route.threshold.map(Share::score),
             request_id: request_id.clone(),
             settled_only: true,
             ..Start::new(evidence.turns.join("\n\n"))
@@ -172,7 +172,7 @@ impl Review {
         // Only what is flagged can be blocked.
         if self.policy == Policy::Enforce {
             start.threshold =
-                verifier.threshold(&start).map(|own| own.min(route.block_threshold.0));
+                verifier.threshold(&start).map(|own| own.min(route.block_threshold.score()));
         }
         Ok((verifier, start))
     }

@@ -1,0 +1,143 @@
+//! Labelled answers. Offsets are in code points.
+
+mod entries;
+mod formats;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use entries::{Entry, entries, read_text};
+use formats::Reader;
+
+use crate::proto::Start;
+
+/// It is written in the native format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Row {
+    pub id: String,
+    pub prompt: String,
+    pub context: Vec<String>,
+    pub answer: String,
+    pub spans: Vec<Range<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soft_spans: Option<Vec<SoftSpan>>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub language: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub task: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub split: String,
+}
+
+/// Text that only a share of the annotators marked. The names are Mu-SHROOM's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SoftSpan {
+    pub start: usize,
+    pub end: usize,
+    pub prob: f32,
+}
+
+impl Row {
+    pub fn start(&self) -> Start {
+        let (context, language) = (self.context.clone(), self.language.clone());
+        Start { context, language, ..Start::new(&self.prompt) }
+    }
+
+    /// What its figures are reported under.
+    pub fn group(&self) -> String {
+        format!("{} {}", self.language, self.task).trim().into()
+    }
+
+    pub fn shares_evidence(&self, other: &Self) -> bool {
+        self.prompt == other.prompt && self.context == other.context
+    }
+
+    /// For each character.
+    pub fn hard_labels(&self) -> Vec<bool> {
+        marks(&self.spans, self.answer.chars().count())
+    }
+
+    /// For each character.
+    pub fn soft_labels(&self) -> Vec<f32> {
+        let Some(spans) = &self.soft_spans else {
+            return self.hard_labels().into_iter().map(f32::from).collect();
+        };
+        let mut labels = vec![0.0; self.answer.chars().count()];
+        spans.iter().for_each(|span| labels[span.start..span.end].fill(span.prob));
+        labels
+    }
+}
+
+pub fn marks(spans: &[Range<usize>], length: usize) -> Vec<bool> {
+    let mut marks = vec![false; length];
+    merged(spans.to_vec()).into_iter().for_each(|span| marks[span].fill(true));
+    marks
+}
+
+/// In order, with those that overlap or touch joined, and without empty ones.
+pub fn merged(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    spans.retain(|span| !span.is_empty());
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    spans
+}
+
+/// Which rows to read.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Selection {
+    /// JSON Lines or JSON, gzipped or not: native, Mu-SHROOM, RAGTruth or LettuceDetect
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Only the rows of this split, such as test
+    #[arg(long, value_name = "NAME")]
+    pub split: Option<String>,
+    /// JSON Lines with an id and a context, which is added to the row of that id
+    #[arg(long, value_name = "FILE")]
+    pub evidence: Option<PathBuf>,
+}
+
+impl Selection {
+    pub fn read(&self) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for file in &self.files {
+            rows.extend(Reader::new(file, true).rows()?);
+        }
+        ensure!(!rows.is_empty(), "there are no rows in {}", self.files[0].display());
+        if let Some(split) = &self.split {
+            let found: BTreeSet<_> = rows.iter().map(|row| row.split.clone()).collect();
+            rows.retain(|row| row.split.eq_ignore_ascii_case(split));
+            ensure!(!rows.is_empty(), "no row is in the split {split:?}; they have {found:?}");
+        }
+        if let Some(file) = &self.evidence {
+            add_evidence(&mut rows, file)?;
+        }
+        Ok(rows)
+    }
+}
+
+/// Rows whose labels, if they have any, do not count.
+pub fn read_unlabelled(file: &Path) -> Result<Vec<Row>> {
+    Reader::new(file, false).rows()
+}
+
+fn add_evidence(rows: &mut [Row], file: &Path) -> Result<()> {
+    let read = |entry: &mut Entry| Ok((entry.id("id")?, entry.passages()?));
+    let entries = entries(file)?.into_iter().map(|entry| entry.read(read));
+    let evidence: HashMap<_, _> = entries.collect::<Result<_>>()?;
+    for row in rows {
+        let passages = evidence.get(&Some(row.id.clone()));
+        let missing = || format!("{} has no context for the id {:?}", file.display(), row.id);
+        row.context.extend_from_slice(passages.with_context(missing)?);
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Measures a detector on labelled rows, through the code that serves it.
+
+mod html;
+mod judge;
+mod live;
+mod submission;
+mod summary;
+mod thresholds;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use tonic::Code;
+
+pub use html::html;
+pub use judge::judge;
+pub use submission::submission;
+pub use summary::Summary;
+
+use super::data::Row;
+use super::metrics::Prediction;
+use super::progress;
+use crate::Verifier;
+use crate::proto::{CheckRequest, Coverage, Report, Span, Start};
+use crate::text::Token;
+use live::Timeline;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Outcome {
+    pub prediction: Prediction,
+    /// If not, what was left out counts as not flagged.
+    pub is_complete: bool,
+    timeline: Option<Timeline>,
+}
+
+impl Outcome {
+    fn unchecked(row: &Row) -> Self {
+        let prediction = Prediction::marking(&row.answer, Vec::new());
+        Self { prediction, is_complete: false, timeline: None }
+    }
+}
+
+pub struct Trial<'a> {
+    pub verifier: &'a Verifier,
+    pub threshold: Option<f32>,
+    /// Whether answers are sent word by word.
+    pub is_live: bool,
+    pub concurrency: usize,
+}
+
+impl Trial<'_> {
+    pub async fn run(&self, rows: &[Row]) -> Result<Vec<Outcome>> {
+        for_each_row("checking", rows, self.concurrency, |row| self.check(row)).await
+    }
+
+    async fn check(&self, row: &Row) -> Result<Outcome> {
+        let start = Start { threshold: self.threshold, token_scores: true, ..row.start() };
+        loop {
+            let result = if self.is_live {
+                let watched = live::watch(self.verifier, start.clone(), row).await;
+                watched.map(|(report, timeline)| (report, Some(timeline)))
+            } else {
+                let request = CheckRequest::new(start.clone(), &row.answer);
+                self.verifier.check(request).await.map(|report| (report, None))
+            };
+            match result {
+                Ok((report, timeline)) => {
+                    let is_complete = report.coverage() == Coverage::Full;
+                    return Ok(Outcome {
+                        prediction: predict(row, &report),
+                        is_complete,
+                        timeline,
+                    });
+                }
+                Err(status) => match status.code() {
+                    // Other rows hold the cache.
+                    Code::ResourceExhausted => tokio::time::sleep(RETRY_PAUSE).await,
+                    Code::OutOfRange => {
+                        tracing::warn!(id = row.id, cause = status.message(), "a row is unchecked");
+                        return Ok(Outcome::unchecked(row));
+                    }
+                    _ => bail!("{}", status.message()),
+                },
+            }
+        }
+    }
+}
+
+fn predict(row: &Row, report: &Report) -> Prediction {
+    let tokens = report.tokens.iter().map(|token| {
+        let bytes = token.start_byte as usize..token.end_byte as usize;
+        (Token { id: token.id, bytes }, token.probability)
+    });
+    let Prediction { scores, .. } =
+        Prediction::of_tokens(&row.answer, &Vec::from_iter(tokens), 1.0);
+    Prediction { spans: report.spans.iter().map(characters).collect(), scores }
+}
+
+fn characters(span: &Span) -> Range<usize> {
+    span.start as usize..span.end as usize
+}
+
+async fn for_each_row<'a, F: Future<Output = Result<Outcome>>>(
+    what: &'static str,
+    rows: &'a [Row],
+    concurrency: usize,
+    work: impl Fn(&'a Row) -> F,
+) -> Result<Vec<Outcome>> {
+    let bar = progress::bar(what, rows.len());
+    let work = async |row: &'a Row| work(row).await.with_context(|| format!("row {:?}", row.id));
+    stream::iter(rows).map(work).buffered(concurrency).inspect(|_| bar.inc(1)).try_collect().await
+}

@@ -1,0 +1,66 @@
+//! An LLM that is asked for the unsupported spans, as a baseline.
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::{Outcome, for_each_row};
+use crate::lab::data::Row;
+use crate::lab::endpoint::Endpoint;
+use crate::lab::metrics::Prediction;
+use crate::text::{Offsets, PromptText};
+
+const TASK: &str = "You check an answer against its source. Find each part of the answer that the \
+    source contradicts or does not support. A paraphrase is supported. Copy each part exactly, and \
+    keep it as short as you can. Reply only with JSON: {\"unsupported\": [\"…\"]}.";
+/// The source, the answer and the reply.
+const EXAMPLES: [[&str; 3]; 3] = [
+    [
+        "The Corvin Observatory was completed in 1931. About 14,000 people visit each year.",
+        "It was finished in 1947 and draws some 14,000 visitors a year. It also has a café.",
+        r#"{"unsupported": ["1947", "It also has a café"]}"#,
+    ],
+    [
+        r#"{"name": "Hotel Lind", "parking": false, "stars": 4}"#,
+        "Hotel Lind is a four-star hotel. Guests cannot park there.",
+        r#"{"unsupported": []}"#,
+    ],
+    [
+        "Die Talbahn verbindet Aurach mit Sellin.\n\nWohin fährt die Talbahn?",
+        "Sie fährt von Aurach nach Bremen.",
+        r#"{"unsupported": ["Bremen"]}"#,
+    ],
+];
+
+#[derive(Deserialize)]
+struct Reply {
+    unsupported: Vec<String>,
+}
+
+pub async fn judge(endpoint: &Endpoint, rows: &[Row], concurrency: usize) -> Result<Vec<Outcome>> {
+    let shots = EXAMPLES.map(|[source, answer, reply]| [question(source, answer), reply.into()]);
+    let judge_row = async |row: &Row| {
+        let question = question(&PromptText::plain(&row.context, &row.prompt).text, &row.answer);
+        let turns: Vec<_> = shots.iter().flatten().chain([&question]).map(String::as_str).collect();
+        let reply = endpoint.complete(TASK, &turns).await?;
+        Ok(reply
+            .and_then(|reply| read(&reply, &row.answer))
+            .unwrap_or_else(|| Outcome::unchecked(row)))
+    };
+    for_each_row("judging", rows, concurrency, |row| judge_row(row)).await
+}
+
+fn question(source: &str, answer: &str) -> String {
+    format!("<source>\n{source}\n</source>\n<answer>\n{answer}\n</answer>")
+}
+
+/// Models put their JSON into code fences, or after their reasoning.
+fn read(reply: &str, answer: &str) -> Option<Outcome> {
+    let Reply { unsupported } = reply.rmatch_indices('{').find_map(|(start, _)| {
+        serde_json::Deserializer::from_str(&reply[start..]).into_iter().next()?.ok()
+    })?;
+    let offsets = Offsets::new(answer);
+    let find = |quote: &String| answer.find(quote).map(|at| offsets.chars(at..at + quote.len()));
+    let spans: Vec<_> = unsupported.iter().filter_map(find).collect();
+    let is_complete = spans.len() == unsupported.len();
+    Some(Outcome { prediction: Prediction::marking(answer, spans), is_complete, timeline: None })
+}
