@@ -4,8 +4,11 @@ mod admin;
 mod bench;
 mod check;
 mod connect;
+mod data;
+mod device;
 mod eval;
 mod json;
+mod train;
 
 use std::io;
 use std::path::PathBuf;
@@ -35,6 +38,11 @@ enum Command {
     Admin(Box<admin::Admin>),
     /// Measure a detector on labelled answers
     Eval(Box<eval::Eval>),
+    /// Train a detector by a recipe
+    Train(Box<train::Train>),
+    /// Make labelled answers
+    #[command(subcommand)]
+    Data(Box<data::Data>),
 }
 
 #[derive(Args)]
@@ -140,6 +148,14 @@ async fn run(command: Command) -> Result<()> {
         Command::Eval(eval) => {
             start_logging(LevelFilter::WARN, LogFormat::Text)?;
             eval.run().await
+        }
+        Command::Train(train) => {
+            start_logging(LevelFilter::INFO, LogFormat::Text)?;
+            tokio::task::spawn_blocking(|| train.run()).await?
+        }
+        Command::Data(data) => {
+            start_logging(LevelFilter::WARN, LogFormat::Text)?;
+            data.run().await
         }
     }
 }

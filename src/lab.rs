@@ -5,3 +5,6 @@ pub mod endpoint;
 pub mod eval;
 pub mod metrics;
 mod progress;
+pub mod synth;
+pub mod train;
+pub mod translate;

@@ -9,6 +9,7 @@ mod chat;
 mod cli;
 mod decode;
 mod engine;
+mod files;
 mod lab;
 mod model;
 pub mod proto;

@@ -1,4 +1,4 @@
-//! Checkpoints, and the forward pass over libtorch. The only module that names `tch` or is unsafe.
+//! Checkpoints, the forward pass and training. The only module that names `tch` or is unsafe.
 //!
 //! A [`Batch`] is packed tokens plus segments, each a run of queries with one range of keys. The
 //! forward pass does not know what the segments mean: prompt windows, answer blocks and whole
@@ -9,7 +9,9 @@ mod batch;
 mod cache;
 mod checkpoint;
 mod detector;
+mod embedder;
 mod encoder;
+mod learner;
 mod memory;
 mod nn;
 mod shim;
@@ -18,18 +20,23 @@ mod templates;
 
 use std::sync::Once;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tch::{Kind, TchError};
 
 pub use backend::{Backend, DeviceChoice, Devices, Precision};
 pub use batch::{Batch, Segment, Slots};
 pub use cache::{Cache, CacheShape, Region};
-pub use checkpoint::{AllowedSources, Checkpoint, DEFAULT_MODEL, NotAllowed, Source};
+pub use checkpoint::{
+    AllowedSources, Checkpoint, DEFAULT_MODEL, DEFAULT_THRESHOLD, NotAllowed, Source,
+};
 pub use detector::Detector;
+pub use embedder::Embedder;
+pub use learner::{Base, Learner, Lesson, StepSize};
 pub use memory::NoMemory;
 pub use shim::{exit_at_once, trim_heap};
 pub use spec::{ModelSpec, check_name};
 
+use checkpoint::Weights;
 use encoder::{Encoder, Inputs};
 use nn::{BatchAttention, Kernel};
 
@@ -63,14 +70,8 @@ impl Model {
         let copies = backends.iter().map(|&backend| Self::build(&checkpoint, backend));
         let copies = copies.collect::<Result<Vec<_>>>()?;
         let (shape, cache_shape) = (copies[0].encoder.shape(), copies[0].cache_shape);
-        let tokenizer = checkpoint.tokenizer()?;
+        let tokenizer = checkpoint.tokenizer_within(shape.vocabulary)?;
         checkpoint.ensure_unchanged()?;
-        // On CUDA, an id past the table would ruin the device for every stream.
-        ensure!(
-            (tokenizer.highest_id() as usize) < shape.vocabulary,
-            "tokenizer.json has ids past the model's vocabulary of {}",
-            shape.vocabulary
-        );
 
         let detector = Detector {
             name: spec.name.clone(),
@@ -87,12 +88,13 @@ impl Model {
     }
 
     fn build(checkpoint: &Checkpoint, backend: Backend) -> Result<Self> {
-        let weights = checkpoint.weights(backend)?;
+        let stored = checkpoint.stored()?;
+        let weights = Weights::to_serve(&stored, backend);
         let encoder = encoder::build(checkpoint.family(), checkpoint.config(), &weights)?;
-        weights.ensure_adapter_is_used()?;
+        stored.ensure_adapter_is_used()?;
         // An incremental manifest vouches for its checkpoint, spare tensors and all.
         if checkpoint.manifest().incremental.is_none() {
-            weights.ensure_base_is_used()?;
+            stored.ensure_base_is_used()?;
         }
         let shape = encoder.shape();
         let cache_shape = CacheShape::new(&shape, backend.kind);

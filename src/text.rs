@@ -15,11 +15,13 @@ mod tokenizer;
 
 pub use fences::Fences;
 pub use language::Language;
-pub use layout::{AnswerWindow, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan};
+pub use layout::{
+    AnswerWindow, Example, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan,
+};
 pub use legibility::Legibility;
 pub use offsets::{Offset, Offsets};
 pub use prompt::{Prompt, PromptText};
-pub use sentences::{Cutter, sentences, stable_prefix, words};
+pub use sentences::{Cutter, is_word_boundary, sentences, stable_prefix, words};
 pub use spans::{CharacterScores, Flag};
 pub use template::Template;
 pub use tokenizer::{Token, TokenizeError, Tokenizer};

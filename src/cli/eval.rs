@@ -3,13 +3,14 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
 
 use super::{EngineFlags, json, printable};
 use crate::Verifier;
+use crate::files::cannot_write;
 use crate::lab::data::Selection;
 use crate::lab::endpoint::Endpoint;
 use crate::lab::eval::{self, Summary, Trial};
@@ -102,8 +103,4 @@ impl Eval {
         let text: String = summary.to_string().chars().map(printable).collect();
         Ok(writeln!(io::stdout(), "{text}")?)
     }
-}
-
-pub fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

@@ -6,8 +6,12 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-/// Prints one line. serde_json leaves the controls from U+007F up, which terminals also obey.
 pub fn print(value: &impl Serialize) -> Result<()> {
+    write(io::stdout(), value)
+}
+
+/// Writes one line. serde_json leaves the controls from U+007F up, which terminals also obey.
+pub fn write(mut output: impl Write, value: &impl Serialize) -> Result<()> {
     let mut line = String::new();
     for character in serde_json::to_string(value)?.chars() {
         if character.is_control() {
@@ -16,5 +20,5 @@ pub fn print(value: &impl Serialize) -> Result<()> {
             line.push(character);
         }
     }
-    Ok(writeln!(io::stdout(), "{line}")?)
+    Ok(writeln!(output, "{line}")?)
 }

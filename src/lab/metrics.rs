@@ -3,7 +3,7 @@
 use std::iter::{Sum, zip};
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::data::{Row, marks};
 use crate::text::{CharacterScores, Offsets, Token, sentences};
@@ -103,7 +103,7 @@ impl Sum for Confusion {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rates {
     pub precision: f64,
     pub recall: f64,
@@ -132,7 +132,7 @@ impl Grade {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Figures {
     pub rows: usize,
     /// These two are means over answers.

@@ -88,6 +88,8 @@ pub struct Backend {
 }
 
 impl Backend {
+    pub(super) const CPU: Self = Self { device: Device::Cpu, kind: Kind::Float, is_int8: false };
+
     /// Sets libtorch up for the calling thread. Call it before anything else touches libtorch.
     pub fn start(choice: DeviceChoice, precision: Precision, threads: u16) -> Result<Self> {
         let device = match choice {

@@ -8,26 +8,30 @@ mod identity;
 mod manifest;
 mod shards;
 mod source;
+mod stored;
 mod tensors;
 mod weights;
 
 use std::fmt::Write;
 use std::io::{self, BufRead, BufReader};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+pub use adapter::PREFIX as ADAPTER_PREFIX;
 pub use allowed::{AllowedSources, NotAllowed};
 pub use file::File;
 pub use identity::Family;
+pub use manifest::{DEFAULT_THRESHOLD, Manifest};
+pub use shards::Shards;
 pub use source::{DEFAULT_MODEL, Source};
-pub use weights::Weights;
+pub use stored::Stored;
+pub use tensors::Tensors;
+pub use weights::{Store, Weights};
 
 use super::Backend;
 use crate::text::Tokenizer;
 use adapter::AdapterFiles;
-use manifest::Manifest;
-use shards::Shards;
 
 /// XLM-R's tokenizer takes about this many times the size of its file, and others less.
 const TOKENIZER_GROWTH: u64 = 32;
@@ -35,6 +39,8 @@ const TOKENIZER_GROWTH: u64 = 32;
 /// The open files of one model: a whole token classifier, or an adapter and its base.
 pub struct Checkpoint {
     source: Source,
+    /// The same, unless there is an adapter.
+    base: Source,
     manifest: Manifest,
     manifest_file: Option<File>,
     adapter: Option<AdapterFiles>,
@@ -48,6 +54,20 @@ impl Checkpoint {
     /// Opens the files, and downloads those that the Hub's cache lacks. `base` stands in for the
     /// base model that an adapter names.
     pub fn open(source: Source, base: Option<Source>, allowed: &AllowedSources) -> Result<Self> {
+        Self::open_if(source, base, allowed, identity::ensure_token_classifier)
+    }
+
+    /// It may also be a pretrained encoder.
+    pub(super) fn open_to_train(source: Source) -> Result<Self> {
+        Self::open_if(source, None, &AllowedSources::default(), |_| Ok(()))
+    }
+
+    fn open_if(
+        source: Source,
+        base: Option<Source>,
+        allowed: &AllowedSources,
+        check_config: fn(&File) -> Result<()>,
+    ) -> Result<Self> {
         allowed.check(&source)?;
         let source = source.at_one_commit(&[adapter::CONFIG, "config.json"])?;
         let manifest_file = source.find("spanwatch.json")?;
@@ -69,12 +89,13 @@ impl Checkpoint {
         let config = base.open("config.json")?;
         let family = Family::of(&config)?;
         if adapter.is_none() && manifest.incremental.is_none() {
-            identity::ensure_token_classifier(&config)?;
+            check_config(&config)?;
         }
         Ok(Self {
             tokenizer: base.open("tokenizer.json")?,
             shards: Shards::open(&base, "model")?,
             source,
+            base,
             manifest,
             manifest_file,
             adapter,
@@ -85,6 +106,10 @@ impl Checkpoint {
 
     pub(super) fn source(&self) -> &Source {
         &self.source
+    }
+
+    pub(super) fn base(&self) -> &Source {
+        &self.base
     }
 
     pub(super) fn family(&self) -> Family {
@@ -99,13 +124,19 @@ impl Checkpoint {
         &self.config
     }
 
-    pub(super) fn tokenizer(&self) -> Result<Tokenizer> {
-        self.tokenizer.text()?.parse().map_err(|error| anyhow!("{}: {error}", self.tokenizer))
+    /// On CUDA, an id past the model's table would ruin the device for every stream.
+    pub(super) fn tokenizer_within(&self, vocabulary: usize) -> Result<Tokenizer> {
+        let tokenizer = self.tokenizer.tokenizer()?;
+        ensure!(
+            (tokenizer.highest_id() as usize) < vocabulary,
+            "tokenizer.json has ids past the model's vocabulary of {vocabulary}"
+        );
+        Ok(tokenizer)
     }
 
-    pub(super) fn weights(&self, backend: Backend) -> Result<Weights<'_>> {
+    pub(super) fn stored(&self) -> Result<Stored<'_>> {
         let adapter = self.adapter.as_ref().map(AdapterFiles::load).transpose()?;
-        Ok(Weights::new(self.shards.tensors()?, adapter, backend))
+        Ok(Stored { base: self.shards.tensors()?, adapter })
     }
 
     /// About the most host memory that loading takes.

@@ -17,6 +17,7 @@ use super::checkpoint::{Family, File, Weights};
 use super::nn::Attention;
 use eurobert::EuroBert;
 use modernbert::ModernBert;
+pub use xlm_roberta::BertStack;
 use xlm_roberta::XlmRoberta;
 
 /// An encoder with its token classification head.
@@ -48,6 +49,8 @@ pub struct Inputs {
     pub positions: Tensor,
     /// Logits are wanted for this many tokens, which come first.
     pub scored: i64,
+    /// Above 0 only in training.
+    pub dropout: f64,
 }
 
 impl Inputs {
@@ -59,7 +62,11 @@ impl Inputs {
         let both: Vec<i64> = ids.chain(positions).collect();
         let both = Tensor::f_from_slice(&both)?.f_to_device(device)?.f_view([2, -1])?;
         let scored = batch.scored_tokens() as i64;
-        Ok(Self { ids: both.f_get(0)?, positions: both.f_get(1)?, scored })
+        Ok(Self { ids: both.f_get(0)?, positions: both.f_get(1)?, scored, dropout: 0.0 })
+    }
+
+    fn drop_out(&self, hidden: Tensor) -> Result<Tensor, TchError> {
+        if self.dropout > 0.0 { hidden.f_dropout(self.dropout, true) } else { Ok(hidden) }
     }
 }
 

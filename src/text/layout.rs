@@ -1,8 +1,10 @@
 //! How a prompt and its answer are laid out for a model.
 
+mod example;
 mod incremental;
 mod pair;
 
+pub use example::Example;
 pub use incremental::{IncrementalLayout, Pager};
 pub use pair::{AnswerWindow, Frame, PairLayout, Plan};
 

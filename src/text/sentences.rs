@@ -69,6 +69,12 @@ pub fn words(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Whether a text can be cut at this byte without parting a word or a number.
+pub fn is_word_boundary(text: &str, byte: usize) -> bool {
+    let is_in_word = |character: char| character.is_alphanumeric() && !ends_word(character);
+    !(text[..byte].ends_with(is_in_word) && text[byte..].starts_with(is_in_word))
+}
+
 fn ends_word(character: char) -> bool {
     WHITESPACE.contains(character) || UNSPACED_SCRIPTS.iter().any(|it| it.contains(&character))
 }

@@ -13,7 +13,7 @@ use super::{File, Source};
 
 pub const CONFIG: &str = "adapter_config.json";
 /// What PEFT puts before the base's tensor names.
-const PREFIX: &str = "base_model.model.";
+pub const PREFIX: &str = "base_model.model.";
 
 /// Options that change how an adapter is applied. Ignoring one would give wrong scores.
 const UNSUPPORTED_OPTIONS: [&str; 8] = [
@@ -105,8 +105,8 @@ impl AdapterFiles {
 
 pub struct Adapter<'a> {
     tensors: Tensors<'a>,
-    rank: u32,
-    scale: f64,
+    pub rank: u32,
+    pub scale: f64,
 }
 
 impl Adapter<'_> {
@@ -140,7 +140,7 @@ impl Adapter<'_> {
         self.tensors.contains(&format!("{PREFIX}{name}"))
     }
 
-    fn take(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
+    pub fn take(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
         self.tensors.read(&format!("{PREFIX}{name}"), shape)
     }
 }

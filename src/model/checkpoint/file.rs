@@ -6,10 +6,11 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
 use crate::decode;
+use crate::text::Tokenizer;
 
 /// It is read and never mapped: a mapped file that someone overwrites would kill the process.
 pub struct File {
@@ -57,6 +58,10 @@ impl File {
 
     pub fn text(&self) -> Result<String> {
         decode::read_to_string(self.reader(0)).with_context(|| format!("cannot read {self}"))
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        self.text()?.parse().map_err(|error| anyhow!("{self}: {error}"))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {

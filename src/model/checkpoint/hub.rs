@@ -35,13 +35,21 @@ impl Repository {
         &self.name
     }
 
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.owner, self.name)
+    }
+
+    pub fn revision(&self) -> &str {
+        &self.revision
+    }
+
     pub fn is_owned_by(&self, owner: &str) -> bool {
         self.owner.eq_ignore_ascii_case(owner)
     }
 
     /// A revision becomes part of a URL, where `..` could lead to another owner.
     pub fn at(&self, revision: &str) -> Result<Self> {
-        Self::parse(&format!("{}/{}@{revision}", self.owner, self.name))
+        Self::parse(&format!("{}@{revision}", self.id()))
             .with_context(|| format!("{revision:?} is not a revision"))
     }
 

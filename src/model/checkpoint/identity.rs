@@ -22,6 +22,15 @@ impl Family {
 
         Ok(config.json::<Config>()?.model_type)
     }
+
+    /// Its class in transformers.
+    pub fn token_classifier(self) -> &'static str {
+        match self {
+            Self::XlmRoberta => "XLMRobertaForTokenClassification",
+            Self::Modernbert => "ModernBertForTokenClassification",
+            Self::Eurobert => "EuroBertForTokenClassification",
+        }
+    }
 }
 
 /// Tensors alone do not tell: ModernBERT's sequence classifier has the very same ones.

@@ -2,12 +2,13 @@
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::File;
 use crate::text::IncrementalLayout;
 
 const FORMAT: u32 = 1;
-const DEFAULT_THRESHOLD: f32 = 0.5;
+pub const DEFAULT_THRESHOLD: f32 = 0.5;
 
 pub struct Manifest {
     pub threshold: f32,
@@ -46,5 +47,13 @@ impl Manifest {
         let threshold = threshold.unwrap_or(DEFAULT_THRESHOLD);
         ensure!((0.0..=1.0).contains(&threshold), "{file}: threshold must be from 0 to 1");
         Ok(Self { threshold, base_revision, incremental })
+    }
+
+    pub fn to_json(&self) -> Value {
+        let Self { threshold, base_revision, incremental } = self;
+        json!({
+            "format": FORMAT, "threshold": threshold, "base_revision": base_revision,
+            "incremental": incremental,
+        })
     }
 }

@@ -67,14 +67,14 @@ impl Source {
 
     /// Fixes a Hub branch at the commit that the first of `files` comes from. So all files come
     /// from one commit, and a rollback can return to it.
-    pub(super) fn at_one_commit(self, files: &[&str]) -> Result<Self> {
+    pub(in crate::model) fn at_one_commit(self, files: &[&str]) -> Result<Self> {
         let Self::Hub(repository) = &self else { return Ok(self) };
         let commit = files.iter().find_map(|file| repository.commit_of(file).transpose());
         self.pinned(commit.transpose()?.as_deref())
     }
 
     /// `None` if the source has no such file.
-    pub(super) fn find(&self, name: &str) -> Result<Option<File>> {
+    pub(in crate::model) fn find(&self, name: &str) -> Result<Option<File>> {
         match self {
             Self::BuiltIn => {
                 let file = DEFAULT_FILES.iter().find(|(file, _)| *file == name);
@@ -87,7 +87,7 @@ impl Source {
         }
     }
 
-    pub(super) fn open(&self, name: &str) -> Result<File> {
+    pub(in crate::model) fn open(&self, name: &str) -> Result<File> {
         self.find(name)?.with_context(|| self.lacks(name))
     }
 

@@ -3,7 +3,7 @@
 #![allow(unsafe_code, reason = "a file is read straight into a tensor's memory")]
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufReader, Read};
 use std::slice;
 
@@ -49,6 +49,13 @@ impl<'a> Tensors<'a> {
             }
         }
         Ok(Self { origin, entries })
+    }
+
+    /// The texts in a file's header.
+    pub fn notes(file: &File) -> Result<HashMap<String, String>> {
+        let (index, _) =
+            read_header(file).with_context(|| format!("{file} is not a safetensors file"))?;
+        Ok(index.metadata().clone().unwrap_or_default())
     }
 
     pub fn contains(&self, name: &str) -> bool {

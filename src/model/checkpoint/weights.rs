@@ -1,33 +1,35 @@
-//! Builds an encoder's layers from a checkpoint's tensors.
+//! Builds an encoder's layers from named tensors.
 
-use anyhow::{Context, Result, bail, ensure};
-use tch::Tensor;
+use anyhow::{Context, Result, ensure};
+use tch::{TchError, Tensor};
 
-use super::adapter::Adapter;
-use super::tensors::Tensors;
 use crate::model::Backend;
 use crate::model::nn::{Linear, Norm, Rotary};
 
-/// What pretraining leaves in a checkpoint, and a token classifier never reads.
-const LEFTOVERS: [&str; 5] = ["lm_head", "decoder", "pooler", "position_ids", "inv_freq"];
+/// Where tensors come from: files, or a training run.
+pub trait Store {
+    fn read(&self, name: &str, shape: &[u32]) -> Result<Tensor>;
+}
 
-/// Hands out tensors by name: checked for shape, with the adapter merged, and on the device.
+/// Hands out layers by name, on the device.
 pub struct Weights<'a> {
-    base: Tensors<'a>,
-    adapter: Option<Adapter<'a>>,
+    store: &'a dyn Store,
     backend: Backend,
+    build_linear: fn(Tensor, Tensor) -> Result<Linear, TchError>,
 }
 
 impl<'a> Weights<'a> {
-    pub(super) fn new(base: Tensors<'a>, adapter: Option<Adapter<'a>>, backend: Backend) -> Self {
-        Self { base, adapter, backend }
+    pub fn to_serve(store: &'a dyn Store, backend: Backend) -> Self {
+        let build_linear = if backend.is_int8 { Linear::int8 } else { Linear::new };
+        Self { store, backend, build_linear }
+    }
+
+    pub fn to_train(store: &'a dyn Store, backend: Backend) -> Self {
+        Self { store, backend, build_linear: |weight, bias| Ok(Linear::plain(weight, bias)) }
     }
 
     pub fn tensor(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
-        let tensor = match &self.adapter {
-            Some(adapter) => adapter.read(&self.base, name, shape)?,
-            None => self.base.read(name, shape)?,
-        };
+        let tensor = self.store.read(name, shape)?;
         Ok(tensor.f_to_kind(self.backend.kind)?.f_to_device(self.backend.device)?)
     }
 
@@ -47,8 +49,9 @@ impl<'a> Weights<'a> {
             });
             weights.push(weight);
         }
-        let build = if self.backend.is_int8 { Linear::int8 } else { Linear::new };
-        Ok(build(Tensor::f_cat(&weights, 0)?, Tensor::f_cat(&biases, 0)?)?)
+        let weight =
+            if weights.len() == 1 { weights.remove(0) } else { Tensor::f_cat(&weights, 0)? };
+        Ok((self.build_linear)(weight, Tensor::f_cat(&biases, 0)?)?)
     }
 
     /// Its labels are counted here, since a `config.json` with the usual two need not list them.
@@ -71,21 +74,5 @@ impl<'a> Weights<'a> {
         ensure!(head_size.is_multiple_of(2), "config.json: a head's size must be even");
         ensure!(theta > 0.0, "config.json: rope_theta must be positive");
         Ok(Rotary::new(theta, head_size, self.backend.device)?)
-    }
-
-    pub fn ensure_adapter_is_used(&self) -> Result<()> {
-        self.adapter.as_ref().map_or(Ok(()), Adapter::ensure_used)
-    }
-
-    /// A tensor that nothing asked for is a layer that Python would run, and this would skip.
-    pub fn ensure_base_is_used(&self) -> Result<()> {
-        let is_spare = |name: &str| {
-            name.split('.').any(|part| LEFTOVERS.contains(&part))
-                || self.adapter.as_ref().is_some_and(|adapter| adapter.has(name))
-        };
-        match self.base.unread().iter().find(|name| !is_spare(name)) {
-            Some(name) => bail!("the tensor {} fits nothing in config.json", name.escape_debug()),
-            None => Ok(()),
-        }
     }
 }

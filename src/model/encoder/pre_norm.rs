@@ -31,7 +31,7 @@ impl Stack {
             let queries = queries.f_narrow(0, 0, kept)?;
             let attended = attention.attend(index, layer.reach, &queries, &keys, &values)?;
             let update = layer.attention_output.forward(&attended.f_flatten(1, 2)?)?;
-            hidden = hidden.f_narrow(0, 0, kept)?.f_add(&update)?;
+            hidden = hidden.f_narrow(0, 0, kept)?.f_add(&inputs.drop_out(update)?)?;
             hidden = hidden.f_add(&layer.mlp(&hidden)?)?;
         }
         self.final_norm.forward(&hidden)

@@ -26,8 +26,7 @@ pub struct Config {
 }
 
 pub struct XlmRoberta {
-    embeddings: Embeddings,
-    layers: Vec<Layer>,
+    stack: BertStack,
     classifier: Linear,
     shape: Shape,
 }
@@ -35,15 +34,10 @@ pub struct XlmRoberta {
 impl XlmRoberta {
     pub fn new(config: &Config, weights: &Weights) -> Result<Self> {
         let (hidden, heads) = (config.hidden_size.get(), config.num_attention_heads.get());
-        ensure!(
-            config.position_embedding_type.as_ref().is_none_or(|kind| kind == "absolute"),
-            "config.json: position_embedding_type must be absolute"
-        );
         let head_size = head_size(config.hidden_size, config.num_attention_heads)?;
         let layers = config.num_hidden_layers.get() as usize;
         Ok(Self {
-            embeddings: Embeddings::new(config, weights)?,
-            layers: (0..layers).map(|i| Layer::new(i, config, weights)).collect::<Result<_>>()?,
+            stack: BertStack::new("roberta.", config, weights)?,
             classifier: weights.classifier(hidden)?,
             shape: Shape {
                 vocabulary: config.vocab_size as usize,
@@ -65,14 +59,42 @@ impl Encoder for XlmRoberta {
     }
 
     fn logits(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
-        let mut hidden = self.embeddings.forward(inputs)?;
+        self.classifier.forward(&self.stack.forward(inputs, attention)?)
+    }
+}
+
+/// The layers, which are also BERT's.
+pub struct BertStack {
+    embeddings: Embeddings,
+    layers: Vec<Layer>,
+}
+
+impl BertStack {
+    /// Each tensor's name begins with `prefix`.
+    pub fn new(prefix: &str, config: &Config, weights: &Weights) -> Result<Self> {
+        ensure!(
+            config.position_embedding_type.as_ref().is_none_or(|kind| kind == "absolute"),
+            "config.json: position_embedding_type must be absolute"
+        );
+        let layers = 0..config.num_hidden_layers.get() as usize;
+        Ok(Self {
+            embeddings: Embeddings::new(prefix, config, weights)?,
+            layers: layers
+                .map(|i| Layer::new(prefix, i, config, weights))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// The last hidden states of the scored tokens.
+    pub fn forward(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
+        let mut hidden = inputs.drop_out(self.embeddings.forward(inputs)?)?;
         let tokens = inputs.ids.size1()?;
         for layer in &self.layers {
             // Of the last layer, unscored tokens are needed only for their keys and values.
             let kept = if layer.index + 1 == self.layers.len() { inputs.scored } else { tokens };
-            hidden = layer.forward(&hidden, kept, attention)?;
+            hidden = layer.forward(&hidden, kept, inputs, attention)?;
         }
-        self.classifier.forward(&hidden)
+        Ok(hidden)
     }
 }
 
@@ -84,17 +106,17 @@ struct Embeddings {
 }
 
 impl Embeddings {
-    fn new(config: &Config, weights: &Weights) -> Result<Self> {
+    fn new(prefix: &str, config: &Config, weights: &Weights) -> Result<Self> {
         let hidden = config.hidden_size.get();
         let table = |name, rows| {
-            weights.tensor(&format!("roberta.embeddings.{name}_embeddings.weight"), &[rows, hidden])
+            weights.tensor(&format!("{prefix}embeddings.{name}_embeddings.weight"), &[rows, hidden])
         };
         let token_type = table("token_type", config.type_vocab_size)?.f_get(0)?;
         Ok(Self {
             words: table("word", config.vocab_size)?,
             positions: table("position", config.max_position_embeddings)?.f_add(&token_type)?,
             norm: weights.layer_norm(
-                "roberta.embeddings.LayerNorm",
+                &format!("{prefix}embeddings.LayerNorm"),
                 hidden,
                 config.layer_norm_eps,
                 true,
@@ -119,9 +141,9 @@ struct Layer {
 }
 
 impl Layer {
-    fn new(index: usize, config: &Config, weights: &Weights) -> Result<Self> {
+    fn new(prefix: &str, index: usize, config: &Config, weights: &Weights) -> Result<Self> {
         let (hidden, inner) = (config.hidden_size.get(), config.intermediate_size);
-        let name = |part: &str| format!("roberta.encoder.layer.{index}.{part}");
+        let name = |part: &str| format!("{prefix}encoder.layer.{index}.{part}");
         let projections = ["attention.self.query", "attention.self.key", "attention.self.value"];
         Ok(Self {
             index,
@@ -143,6 +165,7 @@ impl Layer {
         &self,
         hidden: &Tensor,
         kept: i64,
+        inputs: &Inputs,
         attention: &dyn Attention,
     ) -> Result<Tensor, TchError> {
         let projected =
@@ -151,9 +174,10 @@ impl Layer {
         let (keys, values) = (projected.f_select(1, 1)?, projected.f_select(1, 2)?);
         let attended =
             attention.attend(self.index, None, &queries, &keys, &values)?.f_flatten(1, 2)?;
-        let hidden = self.attention_output.forward(&attended, &hidden.f_narrow(0, 0, kept)?)?;
+        let hidden =
+            self.attention_output.forward(&attended, &hidden.f_narrow(0, 0, kept)?, inputs)?;
         let inner = self.activation.apply(&self.intermediate.forward(&hidden)?)?;
-        self.output.forward(&inner, &hidden)
+        self.output.forward(&inner, &hidden, inputs)
     }
 }
 
@@ -177,7 +201,12 @@ impl Output {
         })
     }
 
-    fn forward(&self, input: &Tensor, residual: &Tensor) -> Result<Tensor, TchError> {
-        self.norm.forward(&self.dense.forward(input)?.f_add(residual)?)
+    fn forward(
+        &self,
+        input: &Tensor,
+        residual: &Tensor,
+        inputs: &Inputs,
+    ) -> Result<Tensor, TchError> {
+        self.norm.forward(&inputs.drop_out(self.dense.forward(input)?)?.f_add(residual)?)
     }
 }

@@ -29,12 +29,17 @@ impl Linear {
     /// `weight` is `[outputs, inputs]`.
     pub fn new(weight: Tensor, bias: Tensor) -> Result<Self, TchError> {
         if weight.device() != Device::Cpu || weight.f_kind()? != Kind::Float {
-            return Ok(Self { weight: Weight::Plain(weight), bias });
+            return Ok(Self::plain(weight, bias));
         }
         let padding = (-weight.size2()?.0).rem_euclid(PANEL_WIDTH);
         let padded = weight.f_constant_pad_nd([0, 0, 0, padding])?;
         let panels = padded.f_unflatten(0, [-1, PANEL_WIDTH])?.f_transpose(1, 2)?;
         Ok(Self { weight: Weight::Packed(shim::copy_to_huge_pages(&panels)?), bias })
+    }
+
+    /// The only form that gradients pass through.
+    pub fn plain(weight: Tensor, bias: Tensor) -> Self {
+        Self { weight: Weight::Plain(weight), bias }
     }
 
     /// Rounds an f32 weight on the CPU to 8 bits, with a scale for each output. One that does not

@@ -1,11 +1,18 @@
 //! The incremental layout: a prompt in windows, and an answer in blocks on pages.
 
-use serde::Deserialize;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Frame;
+
+const USUAL_WINDOW: usize = 256;
+const USUAL_BLOCK: usize = 96;
 
 /// The sizes that a detector was trained with: `incremental` in its `spanwatch.json`.
 ///
 /// They are read as `u16`, so that no file can make the sums below overflow.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct IncrementalLayout {
     /// Tokens in one prompt window, its two special tokens included.
@@ -21,6 +28,29 @@ pub struct IncrementalLayout {
 }
 
 impl IncrementalLayout {
+    /// The layout for a new detector over a model with these positions. With local layers, a prompt
+    /// has one window, which by default takes all the positions that a page leaves.
+    pub fn fitting(
+        positions: Range<usize>,
+        has_local_layers: bool,
+        window: Option<usize>,
+        frame: &Frame,
+    ) -> Option<Self> {
+        let page = (USUAL_WINDOW << u8::from(has_local_layers)).min(positions.len() / 2);
+        let window = window.unwrap_or(if has_local_layers { positions.len() - page } else { page });
+        let size = |tokens: usize| u16::try_from(tokens).ok();
+        let mut special = frame.iter().flatten().copied();
+        Some(Self {
+            prompt_window: size(window)?,
+            first_position: size(positions.start)?,
+            answer_position: (!has_local_layers).then_some(size(positions.start + window)?),
+            page_tokens: size(page)?,
+            block_tokens: size(USUAL_BLOCK.min(page / 2))?,
+            open_id: special.clone().next()?,
+            close_id: special.next_back()?,
+        })
+    }
+
     /// Checks the sizes against each other, and against a model's tables.
     pub fn validate(
         &self,
@@ -127,6 +157,29 @@ impl IncrementalLayout {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_detector_gets_the_layout_of_the_shipped_one_over_its_base() {
+        for (manifest, positions, is_local, [open, close]) in [
+            (
+                include_str!("../../../detectors/multilingual-base/spanwatch.json"),
+                2..514,
+                false,
+                [0, 2],
+            ),
+            (
+                include_str!("../../../detectors/english-base/spanwatch.json"),
+                0..8192,
+                true,
+                [50281, 50282],
+            ),
+        ] {
+            let frame = [vec![open], vec![close], vec![close]];
+            let layout = IncrementalLayout::fitting(positions, is_local, None, &frame);
+            let manifest: serde_json::Value = serde_json::from_str(manifest).unwrap();
+            assert_eq!(serde_json::json!(layout), manifest["incremental"]);
+        }
+    }
 
     #[test]
     fn every_window_is_wrapped() {

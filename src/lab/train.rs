@@ -1,0 +1,185 @@
+//! Trains a detector by a recipe, and keeps its best epoch.
+
+mod corpus;
+mod course;
+mod encode;
+mod recipe;
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use recipe::Recipe;
+
+use super::metrics::{Figures, Grade, Prediction, mean};
+use super::progress;
+use crate::files::{self, cannot_write};
+use crate::model::{Backend, Base, DEFAULT_THRESHOLD, Learner, Lesson};
+use crate::text::Example;
+use course::{Course, pack};
+use recipe::{Criterion, LayoutKind};
+
+/// It exists only while a run is unfinished.
+const STATE_FILE: &str = "training-state.safetensors";
+const RECORD_FILE: &str = "training.json";
+const SAVE_PERIOD: Duration = Duration::from_mins(5);
+
+/// How far a run has come.
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    recipe: Value,
+    data_fingerprint: u64,
+    /// From 1.
+    best_epoch: Option<usize>,
+    epochs: Vec<Epoch>,
+    /// Of each step.
+    losses: Vec<f32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Epoch {
+    loss: f64,
+    validation: Figures,
+}
+
+pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Result<()> {
+    let state = out.join(STATE_FILE);
+    fs::create_dir_all(out).context(cannot_write(out))?;
+    let is_vacant = fs::read_dir(out)?.next().is_none();
+    ensure!(
+        is_vacant || state.exists(),
+        "{} is not empty, and has no run to resume",
+        out.display()
+    );
+
+    let open = || {
+        Base::open(
+            recipe.base.parse()?,
+            recipe.lora_rank.map(|it| it.get().into()),
+            recipe.seed.into(),
+        )
+    };
+    let base = open().context("cannot open the recipe's base")?;
+    let layout =
+        base.layout(recipe.layout == LayoutKind::Incremental, recipe.window.map(Into::into))?;
+    let course = Course::plan(recipe, data, &base.tokenizer, &layout)?;
+    let mut learner = Learner::new(base, course.ids(), backend)?;
+    let mut record = Record {
+        recipe: json!(recipe),
+        data_fingerprint: course.fingerprint(),
+        ..Record::default()
+    };
+    if state.exists() {
+        record = record.resumed(&state)?;
+        learner.restore(&state)?;
+        tracing::info!(step = record.losses.len(), "resuming");
+    }
+
+    let total = course.epochs.iter().map(Vec::len).sum();
+    let bar = progress::bar("training", total).with_position(record.losses.len() as u64);
+    for (epoch, steps) in course.epochs.iter().enumerate().skip(record.epochs.len()) {
+        let first_step = course.epochs[..epoch].iter().map(Vec::len).sum::<usize>();
+        let mut saved_at = None::<Instant>;
+        for step in &steps[record.losses.len() - first_step..] {
+            if saved_at.is_none_or(|time| time.elapsed() > SAVE_PERIOD) {
+                learner.save(&state, json!(record).to_string())?;
+                saved_at = Some(Instant::now());
+            }
+            let loss = take_step(&mut learner, recipe, step, record.losses.len(), total)?;
+            record.losses.push(loss);
+            bar.set_message(format!("epoch {}, loss {loss:.3}", epoch + 1));
+            bar.inc(1);
+        }
+        let loss = mean(record.losses[first_step..].iter().copied().map(f64::from));
+        let validation = validate(&learner, &course, recipe)?;
+        let is_best = record.add(Epoch { loss, validation }, recipe.best_by);
+        if is_best {
+            learner.export(out, &layout)?;
+        }
+        files::replace_text(&out.join(RECORD_FILE), &format!("{:#}\n", json!(record)))?;
+        bar.suspend(|| {
+            tracing::info!(
+                "epoch {}: loss {loss:.4}; held out: IoU {:.3}, answer F1 {:.1}, character F1 {:.1}{}",
+                epoch + 1,
+                validation.iou,
+                100.0 * validation.answers.f1,
+                100.0 * validation.characters.f1,
+                if is_best { "; the best so far" } else { "" },
+            );
+        });
+    }
+    drop(bar);
+    tracing::info!("{} holds epoch {}", out.display(), record.best_epoch.unwrap_or_default());
+    Ok(fs::remove_file(state)?)
+}
+
+/// Returns the loss.
+fn take_step(
+    learner: &mut Learner,
+    recipe: &Recipe,
+    examples: &[Example],
+    done: usize,
+    total: usize,
+) -> Result<f32> {
+    let (dropout, positive_weight) = (recipe.dropout.0, recipe.positive_weight);
+    let mut lesson = Lesson { dropout, positive_weight, total_weight: 0.0 };
+    let targets = examples.iter().flat_map(|example| &example.targets);
+    lesson.total_weight = targets.map(|target| lesson.weight(target.label)).sum();
+    // A seed for each step lets a resumed run repeat the dropout.
+    learner.seed(fastrand::Rng::with_seed(u64::from(recipe.seed) << 32 | done as u64).u64(..));
+    let passes = pack(examples, recipe.pass_tokens.get(), |example| example.ids.len());
+    let loss = passes.iter().map(|pass| learner.learn(pass, lesson)).sum::<Result<f64>>()?;
+    learner.step(recipe.step_size(done, total))?;
+    Ok(loss as f32)
+}
+
+fn validate(learner: &Learner, course: &Course, recipe: &Recipe) -> Result<Figures> {
+    let mut grades = Vec::new();
+    for pass in pack(&course.validation, recipe.pass_tokens.get(), |(_, it)| it.example.ids.len()) {
+        let examples: Vec<_> = pass.iter().map(|(_, encoded)| &encoded.example).collect();
+        let mut probabilities = learner.predict(&examples)?.into_iter();
+        for (row, encoded) in pass {
+            let scored: Vec<_> = encoded.tokens.iter().cloned().zip(&mut probabilities).collect();
+            grades.push(Grade::new(
+                row,
+                &Prediction::of_tokens(&row.answer, &scored, DEFAULT_THRESHOLD),
+            ));
+        }
+    }
+    Ok(Figures::new(&grades))
+}
+
+impl Record {
+    /// The saved record, if it is of the same run as this new one.
+    fn resumed(self, state: &Path) -> Result<Self> {
+        let saved: Self = serde_json::from_str(&Learner::progress_in(state)?)?;
+        // Both have then been through JSON, which may round a number.
+        let recipe: Value = serde_json::from_str(&self.recipe.to_string())?;
+        let is_same = saved.data_fingerprint == self.data_fingerprint && saved.recipe == recipe;
+        ensure!(
+            is_same,
+            "{} is of another recipe or other data; use a new folder",
+            state.display()
+        );
+        Ok(Self { recipe: self.recipe, ..saved })
+    }
+
+    /// Says whether it is the best so far. Of two that tie, the later is.
+    fn add(&mut self, epoch: Epoch, criterion: Criterion) -> bool {
+        let merit = |Epoch { validation, .. }: &Epoch| match criterion {
+            Criterion::Iou => validation.iou,
+            Criterion::AnswerF1 => validation.answers.f1,
+            Criterion::CharacterF1 => validation.characters.f1,
+        };
+        let is_best = self.epochs.iter().all(|earlier| merit(earlier) <= merit(&epoch));
+        self.epochs.push(epoch);
+        if is_best {
+            self.best_epoch = Some(self.epochs.len());
+        }
+        is_best
+    }
+}
