@@ -1,5 +1,6 @@
 mod call;
 mod hub;
+pub mod lab;
 mod secrets;
 mod server;
 mod tiny;

@@ -1,0 +1,180 @@
+//! `spanwatch train`, on tiny models and a planted task: the number 77 is never supported.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use spanwatch::proto::{LoadModelRequest, Start};
+use tempfile::TempDir;
+
+use crate::support::lab::{eval, printed_json, write_rows};
+use crate::support::{Server, assert_fails, fixture, spanwatch, stdout};
+
+const RECIPE: &str = r#"
+    rate = 0.02
+    epochs = 6
+    batch_answers = 8
+    dropout = 0.02
+    pass_tokens = 200
+    [[data]]
+    files = ["train*.jsonl"]
+    [[data]]
+    files = ["held-out.jsonl"]
+    validation = 1
+"#;
+
+struct Lab(TempDir);
+
+impl Lab {
+    fn new() -> Self {
+        let (folder, rng) = (TempDir::new().unwrap(), &mut Rng::with_seed(1));
+        let words = ["the", "bridge", "opened", "in", "a", "day", "is", "long", "1931", "77"];
+        let mut text = |sentences: usize| {
+            let mut sentence = || [(); 6].map(|()| rng.choice(words).unwrap()).join(" ") + ".";
+            (0..sentences).map(|_| sentence()).collect::<Vec<_>>().join(" ")
+        };
+        for (name, prompts, sentences) in [("train.jsonl", 32, 2), ("held-out.jsonl", 4, 14)] {
+            let rows = (0..prompts).flat_map(|_| {
+                let prompt = text(sentences);
+                [text(sentences), text(1)].map(|answer| {
+                    let spans: Vec<_> =
+                        answer.match_indices("77").map(|(at, _)| [at, at + 2]).collect();
+                    json!({ "prompt": prompt, "answer": answer, "spans": spans })
+                })
+            });
+            write_rows(folder.path(), name, rows);
+        }
+        fs::write(folder.path().join("recipe.toml"), RECIPE).unwrap();
+        Self(folder)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn train(&self, out: &str, base: &str, changes: &[&str]) -> Command {
+        let mut command = spanwatch();
+        command.args(["train", "--device", "cpu", "--threads", "1"]).arg(self.path("recipe.toml"));
+        command.arg("--out").arg(self.path(out)).arg(format!("--set=base={base}"));
+        command.args(changes.iter().map(|change| format!("--set={change}")));
+        command
+    }
+
+    /// Trains, and returns the record of the run.
+    fn trained(&self, out: &str, base: &str, changes: &[&str]) -> Value {
+        stdout(self.train(out, base, changes).output().unwrap());
+        serde_json::from_slice(&fs::read(self.path(out).join("training.json")).unwrap()).unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_tiny_model_learns_the_task_and_flags_it_in_a_live_server() {
+    let (lab, server) = (Lab::new(), Server::tiny(&[]).await);
+    let flags = async || {
+        let report = server
+            .check(&Start::new("the bridge is long."), "the bridge opened in 77 in a day in 1931.")
+            .await;
+        report.unwrap().spans.into_iter().map(|span| span.text).collect::<Vec<_>>()
+    };
+    assert_ne!(flags().await, ["77"]);
+    lab.trained("planted", &fixture("xlm-roberta"), &[]);
+    server.load(LoadModelRequest::new("", lab.path("planted").to_str().unwrap())).await.unwrap();
+    assert_eq!(flags().await, ["77"]);
+}
+
+/// The correlation changes with any token's probability, so it shows that training and serving
+/// lay out and weigh alike. The held-out answers are long enough to turn pages.
+#[test]
+fn each_architecture_learns_in_each_layout_and_is_served_as_it_was_validated() {
+    let lab = Lab::new();
+    for (out, base, changes) in [
+        ("a", "xlm-roberta", &["lora_rank=4", "window=20"][..]),
+        ("b", "xlm-roberta", &["layout=pair", "labels=hard"]),
+        ("c", "modernbert", &["best_by=iou"]),
+        ("d", "modernbert-biased", &["layout=pair", "lora_rank=4"]),
+        ("e", "eurobert", &["lora_rank=4"]),
+        ("f", "eurobert-biased", &["layout=pair"]),
+    ] {
+        let record = lab.trained(out, &fixture(base), &[changes, &["epochs=3"]].concat());
+        let loss = |epoch: usize| record["epochs"][epoch]["loss"].as_f64().unwrap();
+        assert!(loss(2) < 0.8 * loss(0), "{out}: {} to {}", loss(0), loss(2));
+
+        let validated =
+            &record["epochs"][record["best_epoch"].as_u64().unwrap() as usize - 1]["validation"];
+        let served =
+            &printed_json(&mut eval(lab.path(out), &lab.path("held-out.jsonl")))["detector"]["all"];
+        for figure in ["iou", "correlation"] {
+            let [validated, served] = [validated, served].map(|it| it[figure].as_f64().unwrap());
+            assert!((validated - served).abs() < 2e-4, "{out}: {figure} {validated}, {served}");
+        }
+    }
+}
+
+#[test]
+fn an_adapter_is_trained_further_from_its_own_weights() {
+    let (lab, changes) = (Lab::new(), ["lora_rank=4", "epochs=2"]);
+    let first = lab.trained("first", &fixture("xlm-roberta"), &changes);
+    let base = lab.path("first").display().to_string();
+    let second = lab.trained("second", &base, &changes);
+    assert!(second["losses"][0].as_f64() < first["losses"][0].as_f64().map(|loss| loss / 2.0));
+    assert_eq!(
+        printed_json(&mut eval(lab.path("second"), &lab.path("held-out.jsonl")))["detector"]["incomplete"],
+        0
+    );
+    assert_fails(&mut lab.train("third", &base, &["lora_rank=8"]), &["adapter of rank 4"]);
+}
+
+#[test]
+fn a_killed_run_resumes_to_the_very_same_weights() {
+    let (lab, base) = (Lab::new(), fixture("xlm-roberta"));
+    let mut child = lab.train("stopped", &base, &[]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("epoch 2:")));
+    child.kill().and_then(|()| child.wait()).unwrap();
+
+    assert_fails(&mut lab.train("stopped", &base, &["rate=0.5"]), &["another recipe"]);
+    let resumed = lab.train("stopped", &base, &[]).output().unwrap();
+    assert!(String::from_utf8_lossy(&resumed.stderr).contains("resuming"));
+    lab.trained("whole", &base, &[]);
+    lab.trained("reseeded", &base, &["seed=1"]);
+    let weights = |out| fs::read(lab.path(out).join("model.safetensors")).unwrap();
+    assert!(weights("stopped") == weights("whole") && weights("whole") != weights("reseeded"));
+    assert_fails(&mut lab.train("whole", &base, &[]), &["is not empty"]);
+}
+
+#[test]
+fn synthetic_and_edited_rows_join_each_epoch() {
+    let lab = Lab::new();
+    fs::write(lab.path("notes.txt"), "the bridge opened in 1931. the bridge is 40 day long.")
+        .unwrap();
+    let recipe = RECIPE.replacen("[[data]]", "[[data]]\nedit_facts = 1", 1);
+    fs::write(
+        lab.path("recipe.toml"),
+        recipe + "[[synthetic]]\nfiles = ['notes.txt']\nprompts = 20",
+    )
+    .unwrap();
+    let record = lab.trained("out", &fixture("xlm-roberta"), &["epochs=1"]);
+    // Each prompt has two answers or more.
+    assert!(record["losses"].as_array().unwrap().len() >= (64 + 2 * 20) / 8);
+}
+
+#[test]
+fn a_bad_recipe_is_named() {
+    let lab = Lab::new();
+    for (change, cause) in [
+        ("epochz=1", "epochz"),
+        ("epochs=0", "epochs"),
+        ("rate=-1", "rate must be above 0"),
+        ("layout=triple", "triple"),
+        ("batch_tokens=5", "not both"),
+        ("window=5000", "positions"),
+        ("data[1].validation=0", "validation = 0.1"),
+        ("data[0].files[0]=missing.jsonl", "no file matches"),
+        ("base=./missing", "./missing"),
+    ] {
+        assert_fails(&mut lab.train("out", &fixture("xlm-roberta"), &[change]), &[cause]);
+    }
+}
