@@ -33,7 +33,7 @@ lint: $(LIBTORCH_SET) .deps/python/.installed
 	cargo clippy --locked --all-targets -- -D warnings
 	.deps/python/bin/ruff check
 	.deps/python/bin/ruff format --check
-	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches tests/fixtures
+	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches deploy tests/fixtures
 	buf lint
 	shellcheck .ci/* fuzz/run fuzz/rustc-wrapper */*.sh deploy/image/*.sh
 	cargo deny --locked check licenses bans sources
@@ -72,4 +72,6 @@ $(LIBTORCH_DIR)/.cuda-%:
 $(STACK_SET):
 	python3 -m venv --clear "$(PYTHON_DIR)"
 	"$(PYTHON_DIR)/bin/pip" install --disable-pip-version-check --quiet -r tests/stack/requirements.txt
+	@# Only its web client is used, which needs no PyTorch.
+	"$(PYTHON_DIR)/bin/pip" install --disable-pip-version-check --quiet --no-deps lettucedetect==0.2.3
 	touch "$@"

@@ -149,6 +149,8 @@ podDisruptionBudget:
 service:
   type: ClusterIP
   port: 50051
+  # Also serves the HTTP API, the playground and /metrics to clients, on this port. 0: no.
+  httpPort: 0
   annotations: {}
   # Adds NAME-headless, which resolves to every ready pod, for clients that balance each call.
   headless: false

@@ -56,6 +56,21 @@ fn a_misspelt_key_or_a_bad_value_is_named_with_its_place() {
 }
 
 #[test]
+fn a_bad_route_is_named() {
+    let read = |keys: &str| spanwatch::Settings::from_toml(&format!("[[routes]]\n{keys}"));
+    assert!(read("policy = 'Enforce'\nsample_rate = 1").is_ok());
+    for (keys, cause) in [
+        ("policy = 'block'", "observe, annotate or enforce"),
+        ("sample_rate = 10", "from 0 to 1"),
+        ("block_threshold = nan", "from 0 to 1"),
+        ("deadline_ms = 0", "deadline_ms"),
+        ("polcy = 'enforce'", "polcy"),
+    ] {
+        assert!(read(keys).unwrap_err().to_string().contains(cause), "{keys}");
+    }
+}
+
+#[test]
 fn the_variables_that_kubernetes_sets_for_a_service_are_not_settings() {
     let model = Tiny::new();
     let mut command = check_with(&model, "");

@@ -42,8 +42,14 @@ def request(api, source=SOURCE):
         result = {"type": "function_call_output", "call_id": "c", "output": source}
         turns += [call, result] if source else []
         return {"model": "gpt", "instructions": system, "input": turns}
-    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": {}}]}
-    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": source}]}
+    call = {
+        "role": "assistant",
+        "content": [{"type": "tool_use", "id": "c", "name": "f", "input": {}}],
+    }
+    result = {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": "c", "content": source}],
+    }
     turns += [call, result] if source else []
     return {"model": "claude", "max_tokens": 99, "system": system, "messages": turns}
 
@@ -107,7 +113,9 @@ def responses(client, body, stream, reply):
         whole = client.responses.create(**body)
         reply.notes = notes(whole)
     reply.texts = [whole.output_text]
-    reply.filtered = [whole.status == "incomplete" and whole.incomplete_details.reason == "content_filter"]
+    reply.filtered = [
+        whole.status == "incomplete" and whole.incomplete_details.reason == "content_filter"
+    ]
 
 
 def messages(client, body, stream, reply):

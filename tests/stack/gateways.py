@@ -57,7 +57,9 @@ def spanwatch(*arguments, settings="", routes="", ports=None):
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
         own = f'listen = "127.0.0.1:{grpc_port}"\nhttp_listen = "127.0.0.1:{http_port}"\n'
         own += 'admin_listen = "off"\nlog_format = "json"\n'
-        print(own, settings, routes, (ROOT / "deploy/routes.toml").read_text(), sep="\n", file=config)
+        print(
+            own, settings, routes, (ROOT / "deploy/routes.toml").read_text(), sep="\n", file=config
+        )
         config.flush()
         with running([BINARY, "serve", "--config", config.name, *arguments]) as process:
             url = f"http://127.0.0.1:{http_port}"

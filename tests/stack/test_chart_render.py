@@ -185,3 +185,17 @@ def test_a_parent_that_leaves_the_mode_at_pool_is_told(tmp_path: Path) -> None:
     helm(tmp_path, "dependency", "update", parent)
     with pytest.raises(Refused, match="spanwatch.mode: sidecar"):
         render(tmp_path, {"spanwatch": {"mode": "pool"}}, chart=parent)
+
+
+def test_clients_reach_http_only_when_asked(tmp_path: Path) -> None:
+    for port, expected in [(0, ["spanwatch-grpc"]), (80, ["spanwatch-grpc", "spanwatch-http"])]:
+        objects = render(tmp_path, {"service": {"httpPort": port}})
+        served = objects["Service/x-spanwatch"]["spec"]["ports"]
+        admitted = objects["NetworkPolicy/x-spanwatch"]["spec"]["ingress"][0]["ports"]
+        assert [each["targetPort"] for each in served] == expected
+        assert [each["port"] for each in admitted] == expected
+
+
+def test_routes_are_settings_like_any_other(tmp_path: Path) -> None:
+    routes = [{"name": "rag", "policy": "enforce", "retrieval": True}, {"sample_rate": 0.1}]
+    assert settings_of(render(tmp_path, {"settings": {"routes": routes}}))["routes"] == routes

@@ -38,7 +38,9 @@ def both_ways(server, upstream):
     """Full duplex for requests too, as agentgateway has it."""
 
     def edit(text):
-        return text.replace("request_body_mode: STREAMED", "request_body_mode: FULL_DUPLEX_STREAMED")
+        return text.replace(
+            "request_body_mode: STREAMED", "request_body_mode: FULL_DUPLEX_STREAMED"
+        )
 
     with envoy("duplex", upstream.port, server.grpc_port, edit) as url:
         yield url
@@ -67,7 +69,9 @@ def on(host):
 @each_api
 @each_shape
 @pytest.mark.parametrize("mode", ["observer", "duplex", "streamed", "both_ways"])
-def test_observe_changes_no_byte_and_logs_the_spans(server, upstream, spans, api, stream, mode, request):
+def test_observe_changes_no_byte_and_logs_the_spans(
+    server, upstream, spans, api, stream, mode, request
+):
     script, url = upstream.plays(chunks(FLAWED), calls_tool=True), request.getfixturevalue(mode)
     with server.counts(RESPONSES, policy="observe", result="flagged"):
         response = post(url, api, stream)
@@ -143,7 +147,9 @@ def read_until(response_lines, word):
 
 @each_api
 @pytest.mark.parametrize("pause_at, released", [(b"50", "seats"), (b"Atlantis", "Mondays")])
-def test_enforce_releases_what_has_settled_while_the_upstream_pauses(duplex, upstream, api, pause_at, released):
+def test_enforce_releases_what_has_settled_while_the_upstream_pauses(
+    duplex, upstream, api, pause_at, released
+):
     answer = FLAWED if pause_at == b"50" else CLEAN
     # Chat Completions marks the end of its text only by the first piece of the tool call.
     pause_at = b'"finish_reason": "' if (api, released) == ("completions", "Mondays") else pause_at
@@ -246,7 +252,9 @@ GEMINI = [b'data: {"candidates": [{"content": {"parts": [{"text": "In 1950."}]}}
         ("not_sampled", "unsampled", {}),
     ],
 )
-def test_what_cannot_be_checked_passes_and_is_counted(server, duplex, upstream, reason, host, options):
+def test_what_cannot_be_checked_passes_and_is_counted(
+    server, duplex, upstream, reason, host, options
+):
     script = upstream.plays(chunks(FLAWED), **options)
     with server.counts(UNCHECKED, reason=reason), server.counts(RESPONSES, result="unchecked"):
         response = post(duplex, "completions", headers={"host": f"{host}.test"})
@@ -287,4 +295,6 @@ def test_a_client_that_hangs_up_frees_its_session(server, duplex, upstream, rout
             lines = response.iter_lines()
             read_until(lines, "seats")
             server.process.until(lambda: server.metric("cache_used_bytes") > 0)
-    server.process.until(lambda: server.metric("streams_open") + server.metric("cache_used_bytes") == 0)
+    server.process.until(
+        lambda: server.metric("streams_open") + server.metric("cache_used_bytes") == 0
+    )

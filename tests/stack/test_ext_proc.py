@@ -55,7 +55,10 @@ def text_of(body):
 def test_a_repeated_last_piece_of_the_request_is_read_and_forwarded_once(server):
     last = {"request_body": {"body": REQUEST[2**20 :], "end_of_stream": True}}
     pieces = [{"response_body": {"body": bytes([byte])}} for byte in BODY]
-    first, end = {"request_body": {"body": REQUEST[: 2**20]}}, {"response_body": {"end_of_stream": True}}
+    first, end = (
+        {"request_body": {"body": REQUEST[: 2**20]}},
+        {"response_body": {"end_of_stream": True}},
+    )
     bodies, _ = exchange(server, [OPENING, first, last, last, RESPONSE, *pieces, end])
     assert (bodies["request_body"], text_of(bodies["response_body"])) == (REQUEST, GOOD)
 

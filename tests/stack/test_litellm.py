@@ -3,7 +3,7 @@
 import pytest
 from chats import APIS, CLEAN, FLAWED, GOOD, ask, check, chunks, request
 from gateways import HTTP, litellm
-from upstream import PATHS
+from upstream import PATHS, REASONING
 
 RESPONSES = "gateway_responses_total"
 each_api = pytest.mark.parametrize("api", APIS)
@@ -34,10 +34,15 @@ def raw_text(url, api, stream, guardrail):
 def test_generic_observe_logs_the_spans_of_check(server, generic, upstream):
     """All at once, since each verdict waits for the text to stop growing."""
     upstream.plays(chunks(FLAWED))
-    replies = [ask(generic, api, stream, **under("observe")) for api in APIS for stream in (True, False)]
+    replies = [
+        ask(generic, api, stream, **under("observe")) for api in APIS for stream in (True, False)
+    ]
     spans = [[each["spans"] for each in server.verdicts(reply.request_id)] for reply in replies]
     assert all(reply.texts == [FLAWED] for reply in replies)
-    assert spans == [["40..44"]] * 6
+    # LiteLLM puts the reasoning before the text of a Responses stream.
+    shift = len(REASONING)
+    assert spans.pop(2)[0].endswith(f"{40 + shift}..{44 + shift}")
+    assert spans == [["40..44"]] * 5
 
 
 def test_generic_observe_reads_the_prompt_once_and_loses_no_chunk(server, generic, upstream):
@@ -78,7 +83,10 @@ def test_the_class_carries_out_each_policy(server, streaming, upstream, api, str
     assert (reply.texts, server.verdicts(reply.request_id)[0]["spans"]) == ([FLAWED], "40..44")
 
     reply = ask(streaming, api, stream, **under("annotate"))
-    assert (reply.texts, [span["text"] for span in reply.notes[-1]["spans"]]) == ([FLAWED], ["1950"])
+    assert (reply.texts, [span["text"] for span in reply.notes[-1]["spans"]]) == (
+        [FLAWED],
+        ["1950"],
+    )
 
     reply = ask(streaming, api, stream, **under("enforce"))
     assert (reply.texts, reply.filtered) == ([GOOD], [True])

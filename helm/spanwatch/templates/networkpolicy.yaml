@@ -19,6 +19,9 @@ spec:
   ingress:
     - ports:
         - port: spanwatch-grpc
+        {{- if .Values.service.httpPort }}
+        - port: spanwatch-http
+        {{- end }}
       from:
         - podSelector:
             matchLabels:

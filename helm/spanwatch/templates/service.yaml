@@ -19,4 +19,9 @@ spec:
       port: {{ int .Values.service.port }}
       targetPort: spanwatch-grpc
       appProtocol: {{ include "spanwatch.appProtocol" . }}
+    {{- with .Values.service.httpPort }}
+    - name: api
+      port: {{ int . }}
+      targetPort: spanwatch-http
+    {{- end }}
 {{- end }}
