@@ -3,6 +3,8 @@
 //! Most programs call a `spanwatch serve` process, in Rust through
 //! [`proto::verifier_client::VerifierClient`]. [`Verifier`] does the same work in process.
 
+#![cfg_attr(fuzzing, allow(missing_docs, reason = "only the fuzz targets see those items"))]
+
 // Data flows one way: api → session → engine → model, all over text.
 mod api;
 mod chat;

@@ -42,6 +42,7 @@ pub struct Settings {
     pub(crate) log_level: LevelFilter,
     #[serde(deserialize_with = "parsed")]
     pub(crate) log_format: LogFormat,
+    pub(crate) http_api: bool,
     pub(crate) playground: bool,
     pub(crate) routes: Vec<Route>,
 
@@ -102,6 +103,7 @@ impl Default for Settings {
             http_listen: "127.0.0.1:9090".into(),
             log_level: LevelFilter::INFO,
             log_format: LogFormat::Text,
+            http_api: true,
             playground: true,
             routes: Vec::new(),
             token_file: None,

@@ -51,7 +51,7 @@ def main(binary: str, folder: str, questions: str = "20") -> None:
             for name, rows in [("source", sources), ("target", targets)]:
                 lines = [json.dumps({"id": key, **row}) + "\n" for key, row in rows.items()]
                 Path(scratch, name).write_text("".join(lines))
-            command = [Path(binary).resolve(), "data", "translate", "source", "--to", "und"]
+            command = [str(Path(binary).resolve()), "data", "translate", "source", "--to", "und"]
             began = time.monotonic()
             subprocess.run(
                 [*command, "--translated", "target", "--out", "out", *flags],

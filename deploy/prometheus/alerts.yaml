@@ -147,6 +147,19 @@ groups:
           summary: "{{ $value | humanizePercentage }} of answers on {{ $labels.job }} are not checked in full."
           action: Find them by coverage in the verdict log. Route their language to a model that reads it, or raise max_pair_passes.
 
+      - alert: SpanwatchResponsesUnchecked
+        # Sampling is a choice, and an upstream's error holds no answer.
+        expr: |
+          sum by (namespace, job) (increase(spanwatch_gateway_unchecked_total{reason!~"not_sampled|upstream"}[30m]))
+            / (sum by (namespace, job) (increase(spanwatch_gateway_responses_total[30m])) >= 50)
+            > 0.05
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of a gateway's responses on {{ $labels.job }} are unchecked."
+          action: Find the reason in spanwatch_gateway_unchecked_total. Add replicas for overload or deadline, and read the log for config.
+
       - alert: SpanwatchFlaggedShareDrifting
         # With 300 answers on each side, chance seldom moves a share by 10 points for half an hour.
         expr: |

@@ -224,6 +224,22 @@ tests:
         exp_samples:
           - {labels: '{severity="warning", job="often"}', value: 1}
 
+  - name: SpanwatchResponsesUnchecked
+    interval: 1m
+    input_series:
+      - {series: 'spanwatch_gateway_responses_total{job="late", result="clean"}', values: 0+100x60}
+      - {series: 'spanwatch_gateway_unchecked_total{job="late", reason="deadline"}', values: 0+6x60}
+      - {series: 'spanwatch_gateway_responses_total{job="sampled", result="unchecked"}', values: 0+100x60}
+      - {series: 'spanwatch_gateway_unchecked_total{job="sampled", reason="not_sampled"}', values: 0+90x60}
+      - {series: 'spanwatch_gateway_unchecked_total{job="sampled", reason="format"}', values: 0+4x60}
+    alert_rule_test:
+      - {alertname: SpanwatchResponsesUnchecked, eval_time: 15m, exp_alerts: []}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="SpanwatchResponsesUnchecked", alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{severity="warning", job="late"}', value: 1}
+
   - name: SpanwatchFlaggedShareDrifting
     interval: 1m
     input_series:

@@ -19,6 +19,7 @@ image:
 # A change to any other key replaces the pods. Unless they are set here, the chart chooses:
 #   listen                  0.0.0.0:50051 in a pool, unix:/run/spanwatch/grpc.sock in a sidecar
 #   http_listen             0.0.0.0:9090
+#   http_api                false, unless service.httpPort is set
 #   admin_listen            "off"
 #   log_format              json
 #   drain_delay_seconds     5 in a pool, 0 in a sidecar

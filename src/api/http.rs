@@ -31,6 +31,10 @@ pub fn routes(
     metrics: PrometheusHandle,
     settings: &Settings,
 ) -> Router {
+    let probes = probes::routes(Arc::clone(instance), metrics);
+    if !settings.http_api {
+        return probes;
+    }
     let reader = Reader::new(settings);
     let checker = Checker { instance: Arc::clone(instance), reader: reader.clone() };
     let guardrail = Arc::new(Guardrail::new(gateway, settings));
@@ -42,8 +46,8 @@ pub fn routes(
         .route("/v1/lettucedetect/spans", post(check::lettuce_spans))
         .route("/v1/lettucedetect/token", post(check::lettuce_tokens))
         .route("/beta/litellm_basic_guardrail_api", post(apply_guardrail));
-    let mut open = probes::routes(Arc::clone(instance), metrics)
-        .route("/openapi.yaml", get(([(CONTENT_TYPE, "application/yaml")], OPENAPI)));
+    let mut open =
+        probes.route("/openapi.yaml", get(([(CONTENT_TYPE, "application/yaml")], OPENAPI)));
     if settings.playground {
         calls = calls.route("/playground/replay", post(playground::replay));
         open = open.merge(playground::files());

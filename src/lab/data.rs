@@ -49,7 +49,7 @@ impl Row {
 
     /// What its figures are reported under.
     pub fn group(&self) -> String {
-        format!("{} {}", self.language, self.task).trim().into()
+        format!("{} {}", self.language, self.task.trim()).trim().into()
     }
 
     pub fn shares_evidence(&self, other: &Self) -> bool {

@@ -19,7 +19,7 @@ async fn soak(streams: usize) {
         // Its window fills with the first report.
         let narrow = server.endpoint().initial_stream_window_size(1).connect().await.unwrap();
         let run = async |index: usize| {
-            let is_deaf = index % 9 == 0;
+            let is_deaf = index.is_multiple_of(9);
             let client = if is_deaf { VerifierClient::new(narrow.clone()) } else { client.clone() };
             let mut call = Call::open(client).await;
             call.start(&start);

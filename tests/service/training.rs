@@ -14,9 +14,10 @@ use crate::support::lab::{eval, printed_json, write_rows};
 use crate::support::{Server, assert_fails, fixture, spanwatch, stdout};
 
 const RECIPE: &str = r#"
-    rate = 0.02
-    epochs = 6
-    batch_answers = 8
+    rate = 0.006
+    warmup = 0.1
+    epochs = 5
+    batch_answers = 4
     dropout = 0.02
     pass_tokens = 200
     [[data]]
@@ -98,14 +99,12 @@ fn each_architecture_learns_in_each_layout_and_is_served_as_it_was_validated() {
         ("e", "eurobert", &["lora_rank=4"]),
         ("f", "eurobert-biased", &["layout=pair"]),
     ] {
-        let record = lab.trained(out, &fixture(base), &[changes, &["epochs=3"]].concat());
-        let loss = |epoch: usize| record["epochs"][epoch]["loss"].as_f64().unwrap();
-        assert!(loss(2) < 0.8 * loss(0), "{out}: {} to {}", loss(0), loss(2));
-
+        let record = lab.trained(out, &fixture(base), changes);
         let validated =
             &record["epochs"][record["best_epoch"].as_u64().unwrap() as usize - 1]["validation"];
         let served =
             &printed_json(&mut eval(lab.path(out), &lab.path("held-out.jsonl")))["detector"]["all"];
+        assert!(served["characters"]["f1"].as_f64() > Some(0.5), "{out}: {served}");
         for figure in ["iou", "correlation"] {
             let [validated, served] = [validated, served].map(|it| it[figure].as_f64().unwrap());
             assert!((validated - served).abs() < 2e-4, "{out}: {figure} {validated}, {served}");
@@ -158,7 +157,7 @@ fn synthetic_and_edited_rows_join_each_epoch() {
     .unwrap();
     let record = lab.trained("out", &fixture("xlm-roberta"), &["epochs=1"]);
     // Each prompt has two answers or more.
-    assert!(record["losses"].as_array().unwrap().len() >= (64 + 2 * 20) / 8);
+    assert!(record["losses"].as_array().unwrap().len() >= (64 + 2 * 20) / 4);
 }
 
 #[test]

@@ -194,6 +194,7 @@ def test_clients_reach_http_only_when_asked(tmp_path: Path) -> None:
         admitted = objects["NetworkPolicy/x-spanwatch"]["spec"]["ingress"][0]["ports"]
         assert [each["targetPort"] for each in served] == expected
         assert [each["port"] for each in admitted] == expected
+        assert settings_of(objects)["http_api"] == bool(port)
 
 
 def test_routes_are_settings_like_any_other(tmp_path: Path) -> None:

@@ -103,3 +103,9 @@ def test_every_call_needs_the_token(guarded, path):
 
     assert [status({}), status({"x-api-key": "wrong"})] == [401, 401]
     assert [status(TOKEN), status({"x-api-key": "0123456789abcdef"})] == [400, 400]
+
+
+def test_the_listener_can_be_kept_to_metrics_and_probes():
+    with spanwatch("--model", TINY_MODELS / "xlm-roberta", settings="http_api = false") as server:
+        assert {HTTP.post(server.url + path).status_code for path in ["/", *CALLS]} == {404}
+        assert server.metric("ready") == 1

@@ -5,6 +5,7 @@
 {{- $settings := dict
   "listen" ($isPool | ternary "0.0.0.0:50051" "unix:/run/spanwatch/grpc.sock")
   "http_listen" "0.0.0.0:9090"
+  "http_api" (not (empty .Values.service.httpPort))
   "admin_listen" "off"
   "log_format" "json"
   "drain_delay_seconds" ($isPool | ternary 5 0)

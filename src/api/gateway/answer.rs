@@ -215,7 +215,9 @@ impl Answer {
 
     fn send(&self, request: VerifyRequest) {
         // A session that has failed says why in its reports.
-        let _ = self.chunks.as_ref().map(|chunks| chunks.unbounded_send(request));
+        if let Some(chunks) = &self.chunks {
+            let _ = chunks.unbounded_send(request);
+        }
     }
 }
 

@@ -46,7 +46,7 @@ pub async fn judge(endpoint: &Endpoint, rows: &[Row], concurrency: usize) -> Res
             .and_then(|reply| read(&reply, &row.answer))
             .unwrap_or_else(|| Outcome::unchecked(row)))
     };
-    for_each_row("judging", rows, concurrency, |row| judge_row(row)).await
+    for_each_row("judging", rows, concurrency, judge_row).await
 }
 
 fn question(source: &str, answer: &str) -> String {
