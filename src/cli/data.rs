@@ -101,7 +101,7 @@ pub struct Translate {
         default_value = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     )]
     embedder: String,
-    /// Align only to whole words, which is far less work
+    /// Align only to whole words, which is less work
     #[arg(long)]
     whole_words: bool,
     #[command(flatten)]
