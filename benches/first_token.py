@@ -1,6 +1,6 @@
 """The time to first token through Envoy with spanwatch observing, beside Envoy without it.
 
-Run it in the environment of `make test-stack`, with TEST_BINARY set to a release build.
+Run it in the environment of `make test-stack`, with TEST_BINARY set to the binary.
 """
 
 import re
@@ -17,7 +17,7 @@ from chats import CLEAN, SOURCE, chunks, request
 from gateways import HTTP, envoy, spanwatch
 from upstream import scripted_upstream
 
-ROUNDS, WARM_UP = 100, 5
+ROUNDS, WARM_UP = 50, 3
 # About the 600 tokens of the standard workload.
 BODY = request("completions", " ".join([SOURCE] * 28)) | {"stream": True}
 
