@@ -54,7 +54,7 @@ async fn the_language_and_the_question_pick_the_template() {
     }
 
     let mut flood = with_passages("", "");
-    flood.context.resize(500_000, String::new());
+    flood.context.resize(10_000, String::new());
     let refusal = server.check(&flood, ANSWER).await.unwrap_err();
     assert!(refusal.code() == Code::OutOfRange && refusal.message().contains("max_prompt_bytes"));
 
