@@ -76,7 +76,7 @@ impl Case {
     }
 
     fn fails_closed(&self) -> bool {
-        self.route.policy == Policy::Enforce && self.route.fail_closed
+        self.route.fails_closed(self.policy())
     }
 
     /// The route's, unless that would block an answer for lacking evidence that we never had.

@@ -34,7 +34,7 @@ impl Reports {
         Self { inbox, task: Some(AbortOnDropHandle::new(tokio::spawn(call(outbox)))) }
     }
 
-    pub(super) async fn into_last(self) -> Result<Report, Status> {
+    pub(crate) async fn into_last(self) -> Result<Report, Status> {
         self.try_fold(Report::default(), async |_, later| Ok(later)).await
     }
 }

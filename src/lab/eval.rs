@@ -20,11 +20,10 @@ pub use submission::submission;
 pub use summary::Summary;
 
 use super::data::Row;
-use super::metrics::Prediction;
+use super::metrics::{Prediction, character_scores};
 use super::progress;
 use crate::Verifier;
 use crate::proto::{CheckRequest, Coverage, Report, Span, Start};
-use crate::text::Token;
 use live::Timeline;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -90,12 +89,9 @@ impl Trial<'_> {
 }
 
 fn predict(row: &Row, report: &Report) -> Prediction {
-    let tokens = report.tokens.iter().map(|token| {
-        let bytes = token.start_byte as usize..token.end_byte as usize;
-        (Token { id: token.id, bytes }, token.probability)
-    });
-    let Prediction { scores, .. } =
-        Prediction::of_tokens(&row.answer, &Vec::from_iter(tokens), 1.0);
+    let tokens = report.tokens.iter();
+    let tokens = tokens.map(|it| (it.start_byte as usize..it.end_byte as usize, it.probability));
+    let scores = character_scores(&row.answer, tokens);
     Prediction { spans: report.spans.iter().map(characters).collect(), scores }
 }
 

@@ -36,8 +36,7 @@ impl Prediction {
             let flags = scores.flags(threshold).into_iter().map(|flag| flag.range);
             spans.extend(flags.map(|flag| first + flag.start.chars..first + flag.end.chars));
         }
-        let scores = CharacterScores::new(answer, &offsets, ranges(tokens.to_vec())).into_vec();
-        Self { spans, scores }
+        Self { spans, scores: character_scores(answer, ranges(tokens.to_vec())) }
     }
 
     /// The answer is flagged at any threshold below this.
@@ -45,6 +44,14 @@ impl Prediction {
         let scores = zip(answer.chars(), &self.scores).filter(|(it, _)| it.is_alphanumeric());
         scores.map(|(_, &score)| score).fold(0.0, f32::max)
     }
+}
+
+/// `tokens` are bytes of the whole answer, each with its probability.
+pub fn character_scores(
+    answer: &str,
+    tokens: impl IntoIterator<Item = (Range<usize>, f32)>,
+) -> Vec<f32> {
+    CharacterScores::new(answer, &Offsets::new(answer), tokens).into_vec()
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -78,8 +78,17 @@ pub(super) fn layout(
         checked.map_err(anyhow::Error::msg).context("spanwatch.json")?;
         return Ok(Layout::Incremental(layout));
     }
+    pair_layout(spec.window.map(|window| window.get() as usize), shape, tokenizer)
+}
+
+/// By default, the window is all that the model can read.
+pub(super) fn pair_layout(
+    window: Option<usize>,
+    shape: &Shape,
+    tokenizer: &Tokenizer,
+) -> Result<Layout> {
     let longest = shape.positions.saturating_sub(shape.first_position);
-    let window = spec.window.map_or(longest, |window| window.get() as usize);
+    let window = window.unwrap_or(longest);
     ensure!(window <= longest, "window is {window}, but the model reads at most {longest} tokens");
     let frame = tokenizer.pair_frame().context("tokenizer.json cannot encode a pair of texts")?;
     ensure!(

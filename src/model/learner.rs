@@ -11,15 +11,16 @@ mod parameters;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use tch::{Kind, Reduction, Tensor};
 
 pub use adamw::StepSize;
 
 use super::checkpoint::Weights;
+use super::detector::pair_layout;
 use super::encoder::{self, Encoder, Inputs, Shape};
 use super::{Backend, Checkpoint, Source};
-use crate::text::{Example, IncrementalLayout, Layout, PairLayout, Tokenizer};
+use crate::text::{Example, IncrementalLayout, Layout, Tokenizer};
 use adamw::AdamW;
 use attention::ExampleAttention;
 use parameters::Parameters;
@@ -45,16 +46,11 @@ impl Base {
     /// `window` is that of a pair, or of a prompt. By default it is as the model allows, or for an
     /// incremental detector as it has it.
     pub fn layout(&self, is_incremental: bool, window: Option<usize>) -> Result<Layout> {
+        if !is_incremental {
+            return pair_layout(window, &self.shape, &self.tokenizer);
+        }
         let Shape { vocabulary, positions, first_position, reach, .. } = self.shape;
         let frame = self.tokenizer.pair_frame().context("tokenizer.json cannot encode a pair")?;
-        if !is_incremental {
-            let longest = positions.saturating_sub(first_position);
-            let window = window.unwrap_or(longest);
-            ensure!(window <= longest, "window is {window}, but the model reads at most {longest}");
-            return PairLayout::new(frame, window, first_position)
-                .map(Layout::Pair)
-                .map_err(|it| anyhow!(it));
-        }
         let layout = match self.checkpoint.manifest().incremental.filter(|_| window.is_none()) {
             Some(own) => own,
             None => IncrementalLayout::fitting(

@@ -19,7 +19,7 @@ pub struct Route {
     pub threshold: Option<Share>,
     pub block_threshold: Share,
     deadline_ms: NonZeroU32,
-    pub fail_closed: bool,
+    fail_closed: bool,
     pub retrieval: bool,
     pub assistant_turns: bool,
     pub model: String,
@@ -63,6 +63,11 @@ impl Route {
         self.name.as_ref().is_none_or(|name| name == target.name)
             && self.host.as_ref().is_none_or(is_host)
             && self.path_prefix.as_ref().is_none_or(|prefix| target.path.starts_with(prefix))
+    }
+
+    /// `policy` is the one that a request gets, which may be milder than the route's.
+    pub fn fails_closed(&self, policy: Policy) -> bool {
+        policy == Policy::Enforce && self.fail_closed
     }
 
     pub fn deadline(&self) -> Duration {

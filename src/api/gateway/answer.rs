@@ -181,7 +181,7 @@ impl Answer {
     }
 
     fn fails_closed(&self) -> bool {
-        self.policy == Policy::Enforce && self.route.fail_closed
+        self.route.fails_closed(self.policy)
     }
 
     fn is_decided(&self) -> bool {

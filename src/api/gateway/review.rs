@@ -83,8 +83,7 @@ impl Review {
     /// Notes that a part of the response cannot be checked, and rules on that part.
     pub fn miss(&mut self, gap: Gap) -> Ruling {
         self.gap.get_or_insert(gap);
-        let fails_closed = self.policy == Policy::Enforce && self.case.fails_closed();
-        if fails_closed { Ruling::Block } else { Ruling::Pass }
+        if self.case.fails_closed() { Ruling::Block } else { Ruling::Pass }
     }
 
     /// Stops waiting for the model.

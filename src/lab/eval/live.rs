@@ -76,7 +76,7 @@ pub async fn watch(
         }
     }
     drop(requests);
-    let last = reports.try_fold(Report::default(), async |_, later| Ok(later)).await?;
+    let last = reports.into_last().await?;
     let timeline = watcher.finish(&last);
     Ok((last, timeline))
 }
