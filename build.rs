@@ -7,8 +7,8 @@ use std::{env, fs};
 use prost::Message;
 
 const SERVICES: [&str; 2] = ["verifier", "admin"];
-const SHIM: &str = "src/model/shim.cpp";
-const INT8: &str = "src/model/int8.cpp";
+const SHIM: &str = "src/device/shim.cpp";
+const INT8: &str = "src/device/int8.cpp";
 
 fn main() -> Result<(), Box<dyn Error>> {
     generate_grpc()?;
@@ -54,7 +54,7 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
 }
 
 fn link_libtorch() -> Result<(), Box<dyn Error>> {
-    for file in [SHIM, INT8, "src/model/int8.h"] {
+    for file in [SHIM, INT8, "src/device/int8.h"] {
         println!("cargo::rerun-if-changed={file}");
     }
     let libraries = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB")?);

@@ -7,13 +7,13 @@ mod gateway;
 mod grpc;
 mod http;
 mod instance;
+mod limiter;
 mod listener;
 mod record;
 mod reports;
 mod server;
 mod status;
 mod verifier;
-mod warden;
 mod watch;
 
 pub use reports::Reports;

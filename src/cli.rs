@@ -18,9 +18,10 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::settings::{Flag, Layers};
-use crate::telemetry::{LogFormat, start_logging};
-use crate::{Settings, api, model};
+use crate::device::exit_at_once;
+use crate::settings::{Flag, Layers, LogFormat};
+use crate::telemetry::start_logging;
+use crate::{Settings, api};
 
 /// Flags the spans of a streaming LLM answer that its prompt does not support.
 #[derive(Parser)]
@@ -126,10 +127,10 @@ async fn run(command: Command) -> Result<()> {
             start_logging(settings.log_level, settings.log_format)?;
             let is_logged = settings.log_format == LogFormat::Json;
             match api::serve(settings, layers).await {
-                Ok(_instance) => model::exit_at_once(0),
+                Ok(_instance) => exit_at_once(0),
                 Err(error) if is_logged => {
                     tracing::error!(cause = format!("{error:#}"), "cannot serve");
-                    model::exit_at_once(1)
+                    exit_at_once(1)
                 }
                 Err(error) => Err(error),
             }
@@ -161,7 +162,7 @@ async fn run(command: Command) -> Result<()> {
 }
 
 fn fetch(settings: &Settings) -> Result<()> {
-    for (name, spec) in settings.lineup()?.models {
+    for (name, spec) in settings.model_set()?.models {
         let fetched = spec.checkpoint(&settings.allowed_sources);
         fetched.with_context(|| format!("cannot open the model {name}"))?;
     }

@@ -22,7 +22,7 @@ pub use served::Served;
 pub use work::{Block, Error, Outcome, Work};
 
 use crate::Settings;
-use crate::model::Backend;
+use crate::device::Backend;
 use queue::Queue;
 use scheduler::StreamId;
 use work::Delivery;

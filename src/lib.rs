@@ -5,11 +5,14 @@
 
 #![cfg_attr(fuzzing, allow(missing_docs, reason = "only the fuzz targets see those items"))]
 
-// Data flows one way: api → session → engine → model, all over text.
+// Data flows one way: api → session → engine → model → encoder → device.
 mod api;
 mod chat;
+mod checkpoint;
 mod cli;
 mod decode;
+mod device;
+mod encoder;
 mod engine;
 mod files;
 mod lab;
@@ -19,6 +22,7 @@ mod session;
 mod settings;
 mod telemetry;
 mod text;
+mod training;
 
 pub use api::{Reports, Verifier};
 #[doc(hidden)]

@@ -1,21 +1,6 @@
-//! Checkpoints, the forward pass and training. The only module that names `tch` or is unsafe.
-//!
-//! A [`Batch`] is packed tokens plus segments, each a run of queries with one range of keys. The
-//! forward pass does not know what the segments mean: prompt windows, answer blocks and whole
-//! prompt-answer pairs differ only in their key ranges.
+//! A checkpoint as it is served: its encoder on a device, and what sessions need to know of it.
 
-mod backend;
-mod batch;
-mod cache;
-mod checkpoint;
 mod detector;
-mod embedder;
-mod encoder;
-mod learner;
-mod memory;
-mod nn;
-mod shim;
-mod spec;
 mod templates;
 
 use std::sync::Once;
@@ -23,27 +8,13 @@ use std::sync::Once;
 use anyhow::Result;
 use tch::{Kind, TchError};
 
-pub use backend::{Backend, DeviceChoice, Devices, Precision};
-pub use batch::{Batch, Segment, Slots};
-pub use cache::{Cache, CacheShape, Region};
-pub use checkpoint::{
-    AllowedSources, Checkpoint, DEFAULT_MODEL, DEFAULT_THRESHOLD, NotAllowed, Source,
-};
 pub use detector::Detector;
-pub use embedder::Embedder;
-pub use learner::{Base, Learner, Lesson, StepSize};
-pub use memory::NoMemory;
-pub use shim::{exit_at_once, trim_heap};
-pub use spec::{ModelSpec, check_name};
 
-use checkpoint::Weights;
-use encoder::{Encoder, Inputs};
-use nn::{BatchAttention, Kernel};
-
-/// A forward pass failed. Only the first line of libtorch's message is kept; a C++ trace follows.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.to_string().lines().next().unwrap_or_default())]
-pub struct ForwardError(TchError);
+use crate::checkpoint::{AllowedSources, Checkpoint, ModelSpec};
+use crate::device::{
+    self, Backend, Batch, BatchAttention, Cache, CacheShape, ForwardError, Kernel,
+};
+use crate::encoder::{self, Encoder, Inputs, Weights};
 
 /// The weights on their device. One thread at a time uses them, since tensors are not `Sync`.
 pub struct Model {
@@ -64,7 +35,7 @@ impl Model {
         let _no_grad = tch::no_grad_guard();
         let templates = detector::read_templates(spec, allowed)?;
         let checkpoint = spec.checkpoint(allowed)?;
-        memory::ensure_free(checkpoint.host_bytes(backends)?)?;
+        device::ensure_free(checkpoint.host_bytes(backends)?)?;
         let digest = checkpoint.digest(spec.digest.as_deref())?;
 
         let copies = backends.iter().map(|&backend| Self::build(&checkpoint, backend));
@@ -104,7 +75,7 @@ impl Model {
     /// Fills the batch's slots in `cache`, and returns for each token of its scored segments, in
     /// order, the probability that it is unsupported.
     pub fn score(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, ForwardError> {
-        self.forward(batch, cache).map_err(ForwardError)
+        Ok(self.forward(batch, cache)?)
     }
 
     fn forward(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, TchError> {

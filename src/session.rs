@@ -8,10 +8,10 @@ mod driver;
 mod error;
 mod incremental;
 mod lag;
-mod ledger;
 mod opening;
 mod pair;
 mod pool;
+mod reporter;
 mod verdict;
 
 use std::sync::Arc;
@@ -27,8 +27,8 @@ use crate::model::Detector;
 use crate::proto::Report;
 use crate::text::{Layout, Prompt};
 use incremental::SentenceReader;
-use ledger::Ledger;
 use pair::PairReader;
+use reporter::Reporter;
 
 /// The most text that is tokenized at once on a thread of the async runtime.
 const INLINE_BYTES: usize = 4096;
@@ -37,7 +37,7 @@ pub struct Session {
     limits: Limits,
     answer: Answer,
     reader: Box<dyn Reader>,
-    ledger: Ledger,
+    reporter: Reporter,
 }
 
 #[derive(Default)]
@@ -49,15 +49,15 @@ struct Answer {
 /// One layout's way through an answer: what to score next, and what the scores mean.
 trait Reader: Send {
     /// Whether `work` has input to read.
-    fn can_advance(&self, answer: &Answer, ledger: &Ledger) -> bool;
+    fn can_advance(&self, answer: &Answer, reporter: &Reporter) -> bool;
 
     /// Whether `work` may tokenize more than [`INLINE_BYTES`].
     fn is_slow(&self, answer: &Answer) -> bool;
 
     /// Reads on in the answer, and returns what the model should score because of it.
-    fn work(&mut self, answer: &Answer, ledger: &mut Ledger) -> Result<Work, Error>;
+    fn work(&mut self, answer: &Answer, reporter: &mut Reporter) -> Result<Work, Error>;
 
-    fn absorb(&mut self, outcome: Outcome, answer: &Answer, ledger: &mut Ledger);
+    fn absorb(&mut self, outcome: Outcome, answer: &Answer, reporter: &mut Reporter);
 
     fn is_done(&self) -> bool;
 }
@@ -77,8 +77,8 @@ impl Session {
                 wants_drafts,
             )),
         };
-        let ledger = Ledger::new(Arc::clone(detector), options);
-        Self { limits, answer: Answer::default(), reader, ledger }
+        let reporter = Reporter::new(Arc::clone(detector), options);
+        Self { limits, answer: Answer::default(), reader, reporter }
     }
 
     pub fn push(&mut self, chunk: &str) -> Result<(), Error> {
@@ -86,7 +86,7 @@ impl Session {
         self.answer.text.push_str(chunk);
         // Any other chunk is answered when the report's counts move.
         if chunk.is_empty() && self.answered_bytes() == self.received_bytes() {
-            self.ledger.owe_report();
+            self.reporter.owe_report();
         }
         Ok(())
     }
@@ -96,7 +96,7 @@ impl Session {
     }
 
     pub fn can_advance(&self) -> bool {
-        self.reader.can_advance(&self.answer, &self.ledger)
+        self.reader.can_advance(&self.answer, &self.reporter)
     }
 
     pub fn is_slow(&self) -> bool {
@@ -104,14 +104,14 @@ impl Session {
     }
 
     pub fn work(&mut self) -> Result<Work, Error> {
-        self.reader.work(&self.answer, &mut self.ledger)
+        self.reader.work(&self.answer, &mut self.reporter)
     }
 
     pub fn absorb(&mut self, outcome: Outcome) -> Result<(), Error> {
         if outcome.probabilities.iter().flatten().any(|probability| !probability.is_finite()) {
             return Err(Error::NotANumber);
         }
-        self.reader.absorb(outcome, &self.answer, &mut self.ledger);
+        self.reader.absorb(outcome, &self.answer, &mut self.reporter);
         Ok(())
     }
 
@@ -120,7 +120,7 @@ impl Session {
     }
 
     pub fn answered_bytes(&self) -> usize {
-        self.ledger.answered_bytes()
+        self.reporter.answered_bytes()
     }
 
     pub fn is_streaming(&self) -> bool {
@@ -134,21 +134,21 @@ impl Session {
     /// Brings `verdict` up to date with what has settled.
     pub fn update(&self, verdict: &mut Verdict) {
         verdict.answer_bytes = self.received_bytes();
-        if self.is_done() || self.ledger.settled_bytes() > verdict.settled_bytes {
-            self.ledger.update(verdict);
+        if self.is_done() || self.reporter.settled_bytes() > verdict.settled_bytes {
+            self.reporter.update(verdict);
         }
     }
 
     pub fn has_news(&self) -> bool {
-        self.ledger.has_news()
+        self.reporter.has_news()
     }
 
     /// What is new since the last call, however much that is.
     pub fn report(&mut self) -> Report {
-        self.ledger.report()
+        self.reporter.report()
     }
 
     pub fn last_report(self) -> Report {
-        self.ledger.last_report()
+        self.reporter.last_report()
     }
 }

@@ -1,7 +1,8 @@
 //! Every setting, and its default.
 
 mod layers;
-mod lineup;
+mod log_format;
+mod models;
 mod route;
 mod share;
 
@@ -20,11 +21,13 @@ use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
 pub(crate) use layers::{Flag, Layers};
+pub(crate) use log_format::LogFormat;
+pub(crate) use models::ModelSet;
 pub(crate) use route::{Policy, Route, Target};
 pub(crate) use share::Share;
 
-use crate::model::{AllowedSources, DeviceChoice, Devices, ModelSpec, Precision};
-use crate::telemetry::LogFormat;
+use crate::checkpoint::{AllowedSources, ModelSpec};
+use crate::device::{DeviceChoice, Devices, Precision};
 use crate::text::Language;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";

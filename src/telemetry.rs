@@ -12,7 +12,7 @@ use metrics::{counter, gauge, histogram};
 
 pub use catalog::{Present, install};
 pub use ending::{COMPLETED, Failure};
-pub use log::{LogFormat, start_logging};
+pub use log::start_logging;
 
 use crate::proto::Coverage;
 use catalog::*;

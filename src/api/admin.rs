@@ -11,8 +11,8 @@ pub use listener::bind;
 
 use super::Verifier;
 use super::instance::Instance;
+use crate::checkpoint::ModelSpec;
 use crate::engine::registry::{self, Listing, Registry};
-use crate::model::ModelSpec;
 use crate::proto::{
     ListModelsRequest, ListModelsResponse, LoadModelRequest, LoadModelResponse, Model,
     RollbackModelRequest, RollbackModelResponse, UnloadModelRequest, UnloadModelResponse,

@@ -27,7 +27,7 @@ pub struct Gateway {
 
 /// A request whose response is to come.
 #[derive(Clone)]
-struct Case {
+struct ChatRequest {
     via: Via,
     route: Arc<Route>,
     request_id: String,
@@ -41,8 +41,8 @@ impl Gateway {
         Arc::new(Self { instance, routes: routes.collect(), byte_limit })
     }
 
-    /// A case that has no evidence yet. A misspelt name must not turn enforcement off in silence.
-    fn admit(&self, via: Via, target: Target<'_>, request_id: &str) -> Result<Case, Status> {
+    /// A request that has no evidence yet. A misspelt name must not turn enforcement off in silence.
+    fn admit(&self, via: Via, target: Target<'_>, request_id: &str) -> Result<ChatRequest, Status> {
         let is_named = |route: &Arc<Route>| route.name.as_deref() == Some(target.name);
         let is_known = target.name.is_empty() || self.routes.iter().any(is_named);
         let Some(route) = self.routes.iter().find(|route| is_known && route.matches(target)) else {
@@ -50,7 +50,7 @@ impl Gateway {
             return Err(misconfigured(via, Policy::Observe, cause));
         };
         let is_sampled = fastrand::f64() < route.sample_rate.0;
-        Ok(Case {
+        Ok(ChatRequest {
             via,
             route: Arc::clone(route),
             request_id: request_id[..request_id.floor_char_boundary(MAX_REQUEST_ID_BYTES)].into(),
@@ -59,18 +59,18 @@ impl Gateway {
     }
 
     /// `None` if the response is to pass unchecked, which is then counted.
-    fn review(&self, case: Case) -> Option<Review> {
-        match case.evidence {
-            Err(gap) if !case.is_sampled() || !case.fails_closed() => {
-                case.pass(gap);
+    fn review(&self, chat: ChatRequest) -> Option<Review> {
+        match chat.evidence {
+            Err(gap) if !chat.is_sampled() || !chat.fails_closed() => {
+                chat.pass(gap);
                 None
             }
-            _ => Some(Review::new(case, self.instance.verifier().cloned())),
+            _ => Some(Review::new(chat, self.instance.verifier().cloned())),
         }
     }
 }
 
-impl Case {
+impl ChatRequest {
     fn is_sampled(&self) -> bool {
         self.evidence != Err(Gap::NotSampled)
     }

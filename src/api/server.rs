@@ -78,7 +78,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
         ended = life => ended?,
         _ = &mut listeners => {}
     }
-    instance.verifier().inspect(|verifier| verifier.warden().shut_down());
+    instance.verifier().inspect(|verifier| verifier.limiter().shut_down());
     stop_calls.cancel();
     stop_http.cancel();
     let _ = timeout(FLUSH, listeners).await;
@@ -116,7 +116,7 @@ async fn drain(
     sleep(seconds(settings.drain_delay_seconds)).await;
     stop_calls.cancel();
     instance.end_watches().await;
-    let ended = connections.then(|()| verifier.warden().until_vacant());
+    let ended = connections.then(|()| verifier.limiter().until_vacant());
     if timeout(seconds(settings.drain_seconds), ended).await.is_err() {
         tracing::warn!("drain_seconds has passed, which ends the open calls");
     }

@@ -4,8 +4,9 @@ use std::error::Error as _;
 
 use tonic::{Code, Status};
 
+use crate::checkpoint::NotAllowed;
+use crate::device::NoMemory;
 use crate::engine::{self, registry};
-use crate::model::{NoMemory, NotAllowed};
 use crate::session::Error;
 use crate::telemetry::Failure;
 

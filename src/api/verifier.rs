@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use super::Reports;
+use super::limiter::CallLimiter;
 use super::record::Record;
 use super::reports::Outbox;
-use super::warden::Warden;
 use crate::Settings;
 use crate::engine::registry::Registry;
 use crate::engine::{Engine, Lane};
@@ -47,22 +47,22 @@ pub struct Verifier {
     registry: Arc<Registry>,
     limits: Limits,
     pool: Pool,
-    warden: Warden,
+    limiter: CallLimiter,
 }
 
 impl Verifier {
     /// Fetches, loads and warms up the models that `settings` name.
     pub async fn load(settings: Settings) -> anyhow::Result<Self> {
         task::spawn_blocking(move || {
-            let (lineup, engine) = (settings.lineup()?, Engine::start(&settings)?);
+            let (model_set, engine) = (settings.model_set()?, Engine::start(&settings)?);
             let registry =
-                Registry::start(lineup, settings.allowed_sources.clone(), engine.backends())?;
+                Registry::start(model_set, settings.allowed_sources.clone(), engine.backends())?;
             Ok(Self {
                 engine: Arc::new(engine),
                 registry: Arc::new(registry),
                 limits: Limits::new(&settings),
                 pool: Pool::new(usize::from(settings.threads()).max(2)),
-                warden: Warden::new(&settings),
+                limiter: CallLimiter::new(&settings),
             })
         })
         .await?
@@ -120,8 +120,8 @@ impl Verifier {
         &self.registry
     }
 
-    pub(super) fn warden(&self) -> &Warden {
-        &self.warden
+    pub(super) fn limiter(&self) -> &CallLimiter {
+        &self.limiter
     }
 
     fn received<T, S: Stream<Item = Result<T, Status>>>(
@@ -143,7 +143,7 @@ impl Verifier {
         let (this, mut record) = (self.clone(), Record::open(deadline));
         Reports::spawn(move |outbox| async move {
             let call = this.run(events, &outbox, &mut record.verdict);
-            let result = this.warden.run(deadline, call).await;
+            let result = this.limiter.run(deadline, call).await;
             record.close(result)
         })
     }
@@ -154,7 +154,7 @@ impl Verifier {
         outbox: &Outbox,
         verdict: &mut Verdict,
     ) -> Result<Report, Error> {
-        let mut events = pin!(self.warden.unless_silent(events));
+        let mut events = pin!(self.limiter.unless_silent(events));
         let Event::Start(start) = events.next().await.ok_or(Error::NoStart)?? else {
             return Err(Error::ChunkBeforeStart);
         };
@@ -165,7 +165,7 @@ impl Verifier {
         let (session, lane) = self.open(start, verdict).await?;
         let last = drive(session, lane, &self.pool, chunks, outbox, verdict).await?;
         // Until then the call keeps its place, so that unread reports cannot pile up.
-        self.warden.until_read(outbox).await?;
+        self.limiter.until_read(outbox).await?;
         Ok(last)
     }
 

@@ -63,10 +63,10 @@ async fn apply(layers: &Layers, started: &Settings, registry: &Arc<Registry>) ->
     let is_blank = layers.file().is_some_and(|(_, text)| text.trim().is_empty());
     ensure!(!is_blank, "it is empty");
     let settings = layers.settings()?;
-    if settings.without_lineup() != started.without_lineup() {
+    if settings.without_model_set() != started.without_model_set() {
         tracing::warn!("settings other than the models have changed, and need a restart");
     }
-    let failures = registry.apply(settings.lineup()?).await;
+    let failures = registry.apply(settings.model_set()?).await;
     if !failures.is_empty() {
         bail!("{}", failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "));
     }

@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 
 use super::connect::{Credentials, explain};
 use super::{json, printable};
-use crate::model::Source;
+use crate::checkpoint::Source;
 use crate::proto::admin_client::AdminClient;
 use crate::proto::{
     ListModelsRequest, LoadModelRequest, Model, RollbackModelRequest, UnloadModelRequest,

@@ -11,11 +11,11 @@ use tokio::task;
 
 use super::device::DeviceFlags;
 use super::json;
+use crate::encoder::Embedder;
 use crate::lab::data::{Row, Selection, read_unlabelled};
 use crate::lab::endpoint::Endpoint;
 use crate::lab::synth::{Synthesizer, Words};
 use crate::lab::translate::{Aligner, Translation, Translator};
-use crate::model::Embedder;
 use crate::text::Language;
 
 #[derive(Subcommand)]

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::Settings;
-use crate::model::{Backend, DeviceChoice, Precision};
+use crate::device::{Backend, DeviceChoice, Precision};
 
 #[derive(Args, Clone, Copy)]
 pub struct DeviceFlags {

@@ -75,7 +75,7 @@ impl Eval {
             let streams = u32::from(self.concurrency.get());
             settings.step_tokens = NonZeroU32::new(streams * STEP_TOKENS_PER_STREAM);
         }
-        let (model, concurrency) = (settings.lineup()?.default, self.concurrency.get().into());
+        let (model, concurrency) = (settings.model_set()?.default, self.concurrency.get().into());
         let verifier = Verifier::load(settings).await?;
         let judged = match &self.judge {
             Some(url) => {

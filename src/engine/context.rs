@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Block;
-use crate::model::{Region, Segment, Slots};
+use crate::device::{Region, Segment, Slots};
 use crate::text::IncrementalLayout;
 
 /// Tokens with their place in the stream's region.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use crate::model::trim_heap;
+use crate::device::trim_heap;
 
 /// `None` ends the thread.
 type Message = Option<Box<dyn Send>>;

@@ -5,7 +5,7 @@ use std::mem;
 
 use super::context::Context;
 use super::{Block, Work};
-use crate::model::{Region, Segment};
+use crate::device::{Region, Segment};
 use crate::text::Layout;
 
 /// Why tokens go through the model.

@@ -4,7 +4,6 @@
 //! switches under a lock that is held for a moment.
 
 mod error;
-mod lineup;
 mod table;
 
 use std::sync::Arc;
@@ -13,12 +12,13 @@ use parking_lot::Mutex;
 use tokio::task;
 
 pub use error::Error;
-pub use lineup::Lineup;
 pub use table::Listing;
 
 use super::Served;
 use super::disposal::Disposal;
-use crate::model::{AllowedSources, Backend, ModelSpec, check_name};
+use crate::checkpoint::{AllowedSources, ModelSpec, check_name};
+use crate::device::Backend;
+use crate::settings::ModelSet;
 use crate::telemetry;
 use crate::text::Language;
 use table::Table;
@@ -26,7 +26,7 @@ use table::Table;
 pub struct Registry {
     table: Mutex<Table>,
     /// What the settings asked for and got. Whoever holds it may make changes.
-    applied: Arc<tokio::sync::Mutex<Lineup>>,
+    applied: Arc<tokio::sync::Mutex<ModelSet>>,
     backends: Vec<Backend>,
     allowed: AllowedSources,
     /// Declared after the table, whose models it frees.
@@ -34,20 +34,20 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Blocks until every model of `lineup` is ready, or one fails.
+    /// Blocks until every model of `model_set` is ready, or one fails.
     pub fn start(
-        lineup: Lineup,
+        model_set: ModelSet,
         allowed: AllowedSources,
         backends: Vec<Backend>,
     ) -> anyhow::Result<Self> {
         let registry = Self {
-            table: Mutex::new(Table::new(lineup.default.clone(), lineup.languages.clone())),
-            applied: Arc::new(lineup.clone().into()),
+            table: Mutex::new(Table::new(model_set.default.clone(), model_set.languages.clone())),
+            applied: Arc::new(model_set.clone().into()),
             backends,
             allowed,
             disposal: Disposal::start()?,
         };
-        for spec in lineup.models.into_values() {
+        for spec in model_set.models.into_values() {
             registry.install(spec, false)?;
         }
         Ok(registry)
@@ -100,9 +100,9 @@ impl Registry {
         self.change(move |this, _| this.remove(&name)).await
     }
 
-    /// Makes those changes by which `wanted` differs from the lineup before it, so that what an
+    /// Makes those changes by which `wanted` differs from the set before it, so that what an
     /// admin did to other models stays. Gives the failures, which a later call tries again.
-    pub async fn apply(self: &Arc<Self>, wanted: Lineup) -> Vec<Error> {
+    pub async fn apply(self: &Arc<Self>, wanted: ModelSet) -> Vec<Error> {
         let failures = self.change(move |this, applied| Ok(this.converge(applied, &wanted))).await;
         failures.unwrap_or_else(|error| vec![error])
     }
@@ -110,13 +110,13 @@ impl Registry {
     /// A change that has begun runs to its end, even if its caller is gone.
     async fn change<T: Send + 'static>(
         self: &Arc<Self>,
-        change: impl FnOnce(&Self, &mut Lineup) -> Result<T, Error> + Send + 'static,
+        change: impl FnOnce(&Self, &mut ModelSet) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (this, mut turn) = (Arc::clone(self), Arc::clone(&self.applied).lock_owned().await);
         task::spawn_blocking(move || change(&this, &mut turn)).await.unwrap_or(Err(Error::Panicked))
     }
 
-    fn converge(&self, applied: &mut Lineup, wanted: &Lineup) -> Vec<Error> {
+    fn converge(&self, applied: &mut ModelSet, wanted: &ModelSet) -> Vec<Error> {
         let default = Some(&wanted.default).filter(|name| **name != applied.default);
         let mut failures = Vec::new();
         for (name, spec) in &wanted.models {

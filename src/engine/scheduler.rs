@@ -17,7 +17,7 @@ use super::queue::{Purpose, Queue};
 use super::step::{Piece, Step};
 use super::work::Delivery;
 use super::{Error, Outcome, Work};
-use crate::model::{CacheShape, Region};
+use crate::device::{CacheShape, Region};
 use crate::telemetry;
 
 /// Closed sentences go before a prompt until the prompt has waited this many steps longer.

@@ -10,10 +10,9 @@ use parking_lot::Mutex;
 use super::disposal::Chute;
 use super::queue::Queue;
 use super::{Block, Work};
-use crate::model::{
-    AllowedSources, Backend, Batch, Cache, Detector, ForwardError, Model, ModelSpec, Region,
-    trim_heap,
-};
+use crate::checkpoint::{AllowedSources, ModelSpec};
+use crate::device::{Backend, Batch, Cache, ForwardError, Region, trim_heap};
+use crate::model::{Detector, Model};
 use crate::text::{Layout, Prompt, Token};
 
 pub struct Served {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::scheduler::StreamId;
 use super::work::Delivery;
 use super::{Error, Outcome};
-use crate::model::{Batch, Segment};
+use crate::device::{Batch, Segment};
 
 pub struct Step<M> {
     pub model: M,

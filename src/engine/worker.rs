@@ -15,7 +15,7 @@ use super::scheduler::{Policy, Scheduler, StreamId};
 use super::step::Step;
 use super::work::Delivery;
 use super::{Error, Served};
-use crate::model::{Backend, Batch, Cache};
+use crate::device::{Backend, Batch, Cache};
 use crate::settings::seconds;
 use crate::{Settings, telemetry};
 

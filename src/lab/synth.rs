@@ -87,7 +87,7 @@ impl Editor {
     /// `rows` must share their evidence. Soft labels are not kept.
     pub fn edit(&self, rows: &[Row], rng: &mut Rng) -> Vec<Row> {
         let mut draft = Draft::of_rows(rows);
-        let edits = facts::shared(&draft, &self.names, &self.words, rng);
+        let edits = draft.edits_of_shared_facts(&self.names, &self.words, rng);
         draft.edit(&edits, LABELLED_ERROR_RATE, rng);
         draft.confuse_numbers(rng);
         rows.first().map_or(Vec::new(), |like| draft.into_rows(like))

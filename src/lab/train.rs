@@ -1,8 +1,8 @@
 //! Trains a detector by a recipe, and keeps its best epoch.
 
 mod corpus;
-mod course;
 mod encode;
+mod plan;
 mod recipe;
 
 use std::fs;
@@ -17,10 +17,12 @@ pub use recipe::Recipe;
 
 use super::metrics::{Figures, Grade, Prediction, mean};
 use super::progress;
+use crate::checkpoint::DEFAULT_THRESHOLD;
+use crate::device::Backend;
 use crate::files::{self, cannot_write};
-use crate::model::{Backend, Base, DEFAULT_THRESHOLD, Learner, Lesson};
 use crate::text::Example;
-use course::{Course, pack};
+use crate::training::{Base, Learner, Objective};
+use plan::{Plan, pack};
 use recipe::{Criterion, LayoutKind};
 
 /// It exists only while a run is unfinished.
@@ -66,23 +68,20 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
     let base = open().context("cannot open the recipe's base")?;
     let layout =
         base.layout(recipe.layout == LayoutKind::Incremental, recipe.window.map(Into::into))?;
-    let course = Course::plan(recipe, data, &base.tokenizer, &layout)?;
-    let mut learner = Learner::new(base, course.ids(), backend)?;
-    let mut record = Record {
-        recipe: json!(recipe),
-        data_fingerprint: course.fingerprint(),
-        ..Record::default()
-    };
+    let plan = Plan::new(recipe, data, &base.tokenizer, &layout)?;
+    let mut learner = Learner::new(base, plan.ids(), backend)?;
+    let mut record =
+        Record { recipe: json!(recipe), data_fingerprint: plan.fingerprint(), ..Record::default() };
     if state.exists() {
         record = record.resumed(&state)?;
         learner.restore(&state)?;
         tracing::info!(step = record.losses.len(), "resuming");
     }
 
-    let total = course.epochs.iter().map(Vec::len).sum();
+    let total = plan.epochs.iter().map(Vec::len).sum();
     let bar = progress::bar("training", total).with_position(record.losses.len() as u64);
-    for (epoch, steps) in course.epochs.iter().enumerate().skip(record.epochs.len()) {
-        let first_step = course.epochs[..epoch].iter().map(Vec::len).sum::<usize>();
+    for (epoch, steps) in plan.epochs.iter().enumerate().skip(record.epochs.len()) {
+        let first_step = plan.epochs[..epoch].iter().map(Vec::len).sum::<usize>();
         let mut saved_at = None::<Instant>;
         for step in &steps[record.losses.len() - first_step..] {
             if saved_at.is_none_or(|time| time.elapsed() > SAVE_PERIOD) {
@@ -95,7 +94,7 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
             bar.inc(1);
         }
         let loss = mean(record.losses[first_step..].iter().copied().map(f64::from));
-        let validation = validate(&learner, &course, recipe)?;
+        let validation = validate(&learner, &plan, recipe)?;
         let is_best = record.add(Epoch { loss, validation }, recipe.best_by);
         if is_best {
             learner.export(out, &layout)?;
@@ -126,20 +125,20 @@ fn take_step(
     total: usize,
 ) -> Result<f32> {
     let (dropout, positive_weight) = (recipe.dropout.0, recipe.positive_weight);
-    let mut lesson = Lesson { dropout, positive_weight, total_weight: 0.0 };
+    let mut objective = Objective { dropout, positive_weight, total_weight: 0.0 };
     let targets = examples.iter().flat_map(|example| &example.targets);
-    lesson.total_weight = targets.map(|target| lesson.weight(target.label)).sum();
+    objective.total_weight = targets.map(|target| objective.weight(target.label)).sum();
     // A seed for each step lets a resumed run repeat the dropout.
     learner.seed(fastrand::Rng::with_seed(u64::from(recipe.seed) << 32 | done as u64).u64(..));
     let passes = pack(examples, recipe.pass_tokens.get(), |example| example.ids.len());
-    let loss = passes.iter().map(|pass| learner.learn(pass, lesson)).sum::<Result<f64>>()?;
+    let loss = passes.iter().map(|pass| learner.learn(pass, objective)).sum::<Result<f64>>()?;
     learner.step(recipe.step_size(done, total))?;
     Ok(loss as f32)
 }
 
-fn validate(learner: &Learner, course: &Course, recipe: &Recipe) -> Result<Figures> {
+fn validate(learner: &Learner, plan: &Plan, recipe: &Recipe) -> Result<Figures> {
     let mut grades = Vec::new();
-    for pass in pack(&course.validation, recipe.pass_tokens.get(), |(_, it)| it.example.ids.len()) {
+    for pass in pack(&plan.validation, recipe.pass_tokens.get(), |(_, it)| it.example.ids.len()) {
         let examples: Vec<_> = pass.iter().map(|(_, encoded)| &encoded.example).collect();
         let mut probabilities = learner.predict(&examples)?.into_iter();
         for (row, encoded) in pass {

@@ -2,12 +2,13 @@
 
 use std::sync::Once;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::encoder::Shape;
 use super::templates::Templates;
-use super::{AllowedSources, CacheShape, Checkpoint, ModelSpec, Source};
-use crate::text::{Language, Layout, PairLayout, PromptText, Tokenizer};
+use crate::checkpoint::{AllowedSources, Checkpoint, ModelSpec, Source};
+use crate::device::{CacheShape, Shape};
+use crate::encoder::pair_layout;
+use crate::text::{Language, Layout, PromptText, Tokenizer};
 
 /// LettuceDetect's publisher, whose models were trained on prompts in its templates.
 const TEMPLATED_OWNER: &str = "KRLabsOrg";
@@ -79,23 +80,4 @@ pub(super) fn layout(
         return Ok(Layout::Incremental(layout));
     }
     pair_layout(spec.window.map(|window| window.get() as usize), shape, tokenizer)
-}
-
-/// By default, the window is all that the model can read.
-pub(super) fn pair_layout(
-    window: Option<usize>,
-    shape: &Shape,
-    tokenizer: &Tokenizer,
-) -> Result<Layout> {
-    let longest = shape.positions.saturating_sub(shape.first_position);
-    let window = window.unwrap_or(longest);
-    ensure!(window <= longest, "window is {window}, but the model reads at most {longest} tokens");
-    let frame = tokenizer.pair_frame().context("tokenizer.json cannot encode a pair of texts")?;
-    ensure!(
-        frame.iter().flatten().all(|&id| (id as usize) < shape.vocabulary),
-        "tokenizer.json's post_processor has ids past the model's vocabulary"
-    );
-    PairLayout::new(frame, window, shape.first_position)
-        .map(Layout::Pair)
-        .map_err(|error| anyhow!(error))
 }

@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::ledger::Ledger;
+use super::reporter::Reporter;
 use super::{Answer, Error, INLINE_BYTES, Reader};
 use crate::engine::{Block, Outcome, Work};
 use crate::model::Detector;
@@ -52,14 +52,14 @@ enum Role {
 }
 
 /// How far the answer is tokenized. Staying near the settled text bounds a stream's queued work.
-fn horizon(ledger: &Ledger) -> usize {
-    ledger.settled_bytes() + INLINE_BYTES
+fn horizon(reporter: &Reporter) -> usize {
+    reporter.settled_bytes() + INLINE_BYTES
 }
 
 impl Reader for SentenceReader {
-    fn can_advance(&self, answer: &Answer, ledger: &Ledger) -> bool {
+    fn can_advance(&self, answer: &Answer, reporter: &Reporter) -> bool {
         if self.open.end < answer.text.len() {
-            self.open.end < horizon(ledger)
+            self.open.end < horizon(reporter)
         } else {
             answer.has_ended && !self.is_exhausted
         }
@@ -69,9 +69,9 @@ impl Reader for SentenceReader {
         false
     }
 
-    fn work(&mut self, answer: &Answer, ledger: &mut Ledger) -> Result<Work, Error> {
+    fn work(&mut self, answer: &Answer, reporter: &mut Reporter) -> Result<Work, Error> {
         let (text, mut work) = (&answer.text, Work::default());
-        while self.open.end < horizon(ledger)
+        while self.open.end < horizon(reporter)
             && let Some(next) = text[self.open.end..].chars().next()
         {
             if self.cutter.cuts_before(next) {
@@ -87,30 +87,30 @@ impl Reader for SentenceReader {
         }
         match self.pending.back_mut() {
             Some(last) => last.answers = self.open.end,
-            None => ledger.answer_up_to(self.open.end),
+            None => reporter.answer_up_to(self.open.end),
         }
         // No draft is known to be replaced yet, but a blank sentence may now be first in line.
-        self.retire_before(0, text, ledger);
+        self.retire_before(0, text, reporter);
         Ok(work)
     }
 
-    fn absorb(&mut self, outcome: Outcome, answer: &Answer, ledger: &mut Ledger) {
-        self.retire_before(outcome.serial, &answer.text, ledger);
+    fn absorb(&mut self, outcome: Outcome, answer: &Answer, reporter: &mut Reporter) {
+        self.retire_before(outcome.serial, &answer.text, reporter);
         let Some(pending) = self.pending.pop_front() else { return };
         if let Some(probabilities) = outcome.probabilities {
             let scored = pending.tokens.into_iter().zip(probabilities);
             let text = &answer.text[pending.text];
             if pending.role == Role::Draft {
-                ledger.draft(text, &scored.collect::<Vec<_>>());
+                reporter.draft(text, &scored.collect::<Vec<_>>());
             } else {
                 self.settling.extend(scored);
             }
             if pending.role == Role::LastPart {
-                ledger.settle(text, &mem::take(&mut self.settling));
+                reporter.settle(text, &mem::take(&mut self.settling));
             }
         }
-        ledger.answer_up_to(pending.answers);
-        self.retire_before(outcome.serial, &answer.text, ledger);
+        reporter.answer_up_to(pending.answers);
+        self.retire_before(outcome.serial, &answer.text, reporter);
     }
 
     fn is_done(&self) -> bool {
@@ -186,13 +186,13 @@ impl SentenceReader {
 
     /// Retires the leading entries that get no outcome: blank sentences, and drafts before
     /// `serial`, which newer work replaced in the engine's queue.
-    fn retire_before(&mut self, serial: u64, answer: &str, ledger: &mut Ledger) {
+    fn retire_before(&mut self, serial: u64, answer: &str, reporter: &mut Reporter) {
         let is_over = |entry: &mut Pending| entry.role == Role::Blank || entry.serial < serial;
         while let Some(entry) = self.pending.pop_front_if(is_over) {
             if entry.role == Role::Blank {
-                ledger.settle(&answer[entry.text], &[]);
+                reporter.settle(&answer[entry.text], &[]);
             }
-            ledger.answer_up_to(entry.answers);
+            reporter.answer_up_to(entry.answers);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::coverage::Unread;
-use super::ledger::Ledger;
+use super::reporter::Reporter;
 use super::{Answer, Error, INLINE_BYTES, Reader};
 use crate::engine::{Block, Outcome, Work};
 use crate::model::Detector;
@@ -54,7 +54,7 @@ impl Round {
 }
 
 impl Reader for PairReader {
-    fn can_advance(&self, answer: &Answer, _: &Ledger) -> bool {
+    fn can_advance(&self, answer: &Answer, _: &Reporter) -> bool {
         match &self.running {
             _ if self.is_done() => false,
             // The last round does not wait for a draft, but replaces it.
@@ -67,17 +67,17 @@ impl Reader for PairReader {
         answer.text.len() > INLINE_BYTES && (answer.has_ended || self.wants_drafts)
     }
 
-    fn work(&mut self, answer: &Answer, ledger: &mut Ledger) -> Result<Work, Error> {
+    fn work(&mut self, answer: &Answer, reporter: &mut Reporter) -> Result<Work, Error> {
         let end =
             if answer.has_ended { Some(answer.text.len()) } else { self.draft_end(&answer.text) };
         self.read_bytes = answer.text.len();
         let Some(end) = end else {
-            ledger.answer_up_to(self.read_bytes);
+            reporter.answer_up_to(self.read_bytes);
             return Ok(Work::default());
         };
         self.drafted_bytes = end;
         let blocks = self.begin_round(&answer.text[..end], answer.has_ended)?;
-        self.finish_round(&answer.text, ledger);
+        self.finish_round(&answer.text, reporter);
         Ok(if answer.has_ended {
             Work { closed: blocks, open: Vec::new() }
         } else {
@@ -85,7 +85,7 @@ impl Reader for PairReader {
         })
     }
 
-    fn absorb(&mut self, outcome: Outcome, answer: &Answer, ledger: &mut Ledger) {
+    fn absorb(&mut self, outcome: Outcome, answer: &Answer, reporter: &mut Reporter) {
         let Some(round) = &mut self.running else { return };
         // Any other outcome is of a draft that was replaced or skipped.
         let Some((_, window)) = round.awaited.pop_front_if(|(serial, _)| *serial == outcome.serial)
@@ -94,13 +94,13 @@ impl Reader for PairReader {
         };
         let Some(probabilities) = outcome.probabilities else {
             self.running = None;
-            return ledger.answer_up_to(self.read_bytes);
+            return reporter.answer_up_to(self.read_bytes);
         };
         // Evidence in any one window of the prompt counts as support.
         let lowest = &mut round.scores[window];
         let own = &probabilities[self.layout.answer_in(probabilities.len(), lowest.len())];
         lowest.iter_mut().zip(own).for_each(|(lowest, own)| *lowest = lowest.min(*own));
-        self.finish_round(&answer.text, ledger);
+        self.finish_round(&answer.text, reporter);
     }
 
     fn is_done(&self) -> bool {
@@ -166,20 +166,20 @@ impl PairReader {
         Ok(blocks)
     }
 
-    /// Enters the running round in the ledger, if all its passes are back.
-    fn finish_round(&mut self, answer: &str, ledger: &mut Ledger) {
+    /// Enters the running round in the reporter, if all its passes are back.
+    fn finish_round(&mut self, answer: &str, reporter: &mut Reporter) {
         let Some(round) = self.running.take_if(|round| round.awaited.is_empty()) else { return };
         let first_unjudged = round.tokens.get(round.plan.judged_tokens());
         let cut = first_unjudged.map(|token| answer.floor_char_boundary(token.bytes.start));
-        ledger.leave_unread(Unread { prompt_end: round.plan.cuts_prompt, answer_from: cut });
+        reporter.leave_unread(Unread { prompt_end: round.plan.cuts_prompt, answer_from: cut });
 
         let text = &answer[..cut.unwrap_or(self.drafted_bytes)];
         if round.is_last {
-            ledger.settle(text, &round.scored_tokens());
+            reporter.settle(text, &round.scored_tokens());
         } else {
-            ledger.draft(text, &round.scored_tokens());
+            reporter.draft(text, &round.scored_tokens());
         }
-        ledger.answer_up_to(self.read_bytes);
+        reporter.answer_up_to(self.read_bytes);
         self.finished = Some(round);
     }
 }

@@ -1,6 +1,5 @@
 //! The log, on standard error.
 
-use std::str::FromStr;
 use std::{io, panic};
 
 use tracing::level_filters::LevelFilter;
@@ -8,23 +7,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-impl FromStr for LogFormat {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name.to_ascii_lowercase().as_str() {
-            "text" => Ok(Self::Text),
-            "json" => Ok(Self::Json),
-            _ => Err(format!("{name:?} is not text or json")),
-        }
-    }
-}
+use crate::settings::LogFormat;
 
 /// Other crates are held to warnings, and the `log` crate is not bridged: at their finest levels,
 /// tokenizers and others print the text that they work on.

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
-use super::review::{Review, Ruling};
-use super::{Case, Gateway};
+use super::review::{Decision, Review};
+use super::{ChatRequest, Gateway};
 use crate::Settings;
 use crate::chat::Evidence;
 use crate::settings::{Policy, Target, seconds};
@@ -62,7 +62,7 @@ pub struct Guardrail {
 }
 
 struct Call {
-    case: Case,
+    chat: ChatRequest,
     /// To the task that observes the call, once there is one.
     texts: Mutex<Option<watch::Sender<Vec<String>>>>,
 }
@@ -70,7 +70,7 @@ struct Call {
 impl Guardrail {
     pub fn new(gateway: Arc<Gateway>, settings: &Settings) -> Self {
         let weigh = |_: &String, call: &Arc<Call>| {
-            let bytes = CALL_BYTES + call.case.evidence.as_ref().map_or(0, Evidence::bytes);
+            let bytes = CALL_BYTES + call.chat.evidence.as_ref().map_or(0, Evidence::bytes);
             bytes.try_into().unwrap_or(u32::MAX)
         };
         let calls = Cache::builder()
@@ -86,25 +86,25 @@ impl Guardrail {
         let name = request.additional_provider_specific_params.and_then(|params| params.route);
         let target = Target { name: name.as_deref().unwrap_or_default(), ..Target::default() };
         let id = request.litellm_call_id.unwrap_or_default();
-        let mut case = self.gateway.admit(Via::LiteLlm, target, &id)?;
+        let mut chat = self.gateway.admit(Via::LiteLlm, target, &id)?;
         // Calls without an id of their own must not share a prompt.
-        let key = Some(id).filter(|id| !id.is_empty() && *id == case.request_id);
+        let key = Some(id).filter(|id| !id.is_empty() && *id == chat.request_id);
         let texts = request.texts.unwrap_or_default();
         if let InputType::Request = request.input_type {
-            if case.is_sampled() {
+            if chat.is_sampled() {
                 let messages = request.structured_messages.unwrap_or_else(|| texts.into());
-                let chat = json!({ "messages": messages, "tools": request.tools });
-                case.evidence =
-                    Evidence::read(&chat, case.route.assistant_turns).ok_or(Gap::Request);
+                let body = json!({ "messages": messages, "tools": request.tools });
+                chat.evidence =
+                    Evidence::read(&body, chat.route.assistant_turns).ok_or(Gap::Request);
             }
-            key.into_iter().for_each(|key| self.calls.insert(key, Call::new(case.clone())));
+            key.into_iter().for_each(|key| self.calls.insert(key, Call::new(chat.clone())));
             return Ok(Action::None);
         }
         let call = match key {
-            Some(key) => self.calls.get_with(key, || Call::new(case)),
-            None => Call::new(case),
+            Some(key) => self.calls.get_with(key, || Call::new(chat)),
+            None => Call::new(chat),
         };
-        if call.case.policy() == Policy::Enforce && call.case.is_sampled() {
+        if call.chat.policy() == Policy::Enforce && call.chat.is_sampled() {
             return Ok(self.enforce(&call, &texts).await);
         }
         self.observe(&call, texts);
@@ -113,16 +113,16 @@ impl Guardrail {
 
     /// Any text may be the last, so each is judged as a whole answer.
     async fn enforce(&self, call: &Call, texts: &[String]) -> Action {
-        let Some(mut review) = self.gateway.review(call.case.clone()) else { return Action::None };
+        let Some(mut review) = self.gateway.review(call.chat.clone()) else { return Action::None };
         for (index, text) in (0..).zip(texts) {
             review.push(index.into(), text);
         }
         let endings = review.end_all();
         let action = loop {
-            match review.rule(&endings) {
-                Ruling::Wait => review.progress().await,
-                Ruling::Pass => break Action::None,
-                Ruling::Block => {
+            match review.decide(&endings) {
+                Decision::Wait => review.progress().await,
+                Decision::Pass => break Action::None,
+                Decision::Block => {
                     review.block();
                     let blocked_reason = "The answer could not be confirmed by its sources.";
                     break Action::Blocked { blocked_reason };
@@ -138,11 +138,11 @@ impl Guardrail {
         match &*sender {
             Some(running) if !running.is_closed() => drop(running.send_replace(texts)),
             // It has been counted as unchecked, or has its verdict on this very text.
-            Some(ended) if call.case.evidence.is_err() || *ended.borrow() == texts => {}
+            Some(ended) if call.chat.evidence.is_err() || *ended.borrow() == texts => {}
             _ => {
                 let (started, receiver) = watch::channel(texts);
                 *sender = Some(started);
-                if let Some(review) = self.gateway.review(call.case.observed()) {
+                if let Some(review) = self.gateway.review(call.chat.observed()) {
                     tokio::spawn(follow(review, receiver));
                 }
             }
@@ -151,8 +151,8 @@ impl Guardrail {
 }
 
 impl Call {
-    fn new(case: Case) -> Arc<Self> {
-        Arc::new(Self { case, texts: Mutex::default() })
+    fn new(chat: ChatRequest) -> Arc<Self> {
+        Arc::new(Self { chat, texts: Mutex::default() })
     }
 }
 

@@ -1,10 +1,10 @@
-//! A response's body on its way to the client: read by a review, and held back for its rulings.
+//! A response's body on its way to the client: read by a review, and held back for its decisions.
 
 use std::collections::VecDeque;
 
 use serde_json::json;
 
-use super::review::{Claim, Review, Ruling};
+use super::review::{Decision, Fragment, Review};
 use crate::chat::{self, Event, Format, Frame, Splitter};
 use crate::settings::Policy;
 use crate::telemetry::gateway::Gap;
@@ -26,14 +26,14 @@ pub struct Relay {
 struct Held {
     frame: Frame,
     /// One for each of the format's texts in the frame.
-    texts: Vec<Option<Claim>>,
-    endings: Vec<Claim>,
+    texts: Vec<Option<Fragment>>,
+    endings: Vec<Fragment>,
     /// It cannot be read, and the route fails closed.
     is_refused: bool,
 }
 
 impl Held {
-    fn claims(&self) -> impl Iterator<Item = &Claim> {
+    fn fragments(&self) -> impl Iterator<Item = &Fragment> {
         self.texts.iter().flatten().chain(&self.endings)
     }
 }
@@ -70,15 +70,22 @@ impl Relay {
     pub fn release(&mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
         while let Some(next) = self.held.front() {
-            let ruling =
-                if next.is_refused { Ruling::Block } else { self.review.rule(next.claims()) };
-            if ruling == Ruling::Wait && self.held_bytes > self.byte_limit {
+            let decision = if next.is_refused {
+                Decision::Block
+            } else {
+                self.review.decide(next.fragments())
+            };
+            if decision == Decision::Wait && self.held_bytes > self.byte_limit {
                 self.review.fail(Gap::TooLong);
                 continue;
             }
-            let Some(next) = self.held.pop_front_if(|_| ruling != Ruling::Wait) else { break };
+            let Some(next) = self.held.pop_front_if(|_| decision != Decision::Wait) else { break };
             self.held_bytes -= next.frame.raw.len();
-            bytes.extend(if ruling == Ruling::Pass { self.pass(next) } else { self.block(next) });
+            bytes.extend(if decision == Decision::Pass {
+                self.pass(next)
+            } else {
+                self.block(next)
+            });
         }
         bytes
     }
@@ -116,7 +123,7 @@ impl Relay {
             (event @ (Event::NotJson | Event::TooLong), format) => {
                 let gap = if *event == Event::TooLong { Gap::TooLong } else { Gap::Format };
                 // What is in no known format cannot be ended in its provider's way.
-                held.is_refused = review.miss(gap) == Ruling::Block && format.is_some();
+                held.is_refused = review.miss(gap) == Decision::Block && format.is_some();
                 if gap == Gap::TooLong {
                     review.fail(gap);
                 }
@@ -132,7 +139,7 @@ impl Relay {
 
     fn pass(&mut self, held: Held) -> Vec<u8> {
         // Clients drop some other events, such as pings.
-        let can_carry_notes = held.claims().next().is_some();
+        let can_carry_notes = held.fragments().next().is_some();
         let Frame { raw, mut event } = held.frame;
         let (Event::Json { payload, .. }, Some(format)) = (&mut event, &mut self.format) else {
             return raw;
@@ -148,13 +155,13 @@ impl Relay {
 
     /// What is cleared of this frame, then the end of the response.
     fn block(&mut self, held: Held) -> Vec<u8> {
-        let Held { frame: Frame { mut event, .. }, texts: claims, .. } = held;
+        let Held { frame: Frame { mut event, .. }, texts: fragments, .. } = held;
         let mut events = Vec::new();
         if let Some(format) = &mut self.format {
-            if let (Event::Json { payload, .. }, false) = (&mut event, claims.is_empty()) {
+            if let (Event::Json { payload, .. }, false) = (&mut event, fragments.is_empty()) {
                 let mut cut = Vec::new();
-                for ((place, text), claim) in format.texts(payload).into_iter().zip(claims) {
-                    let cleared = claim.map_or(0, |claim| self.review.cleared(&claim));
+                for ((place, text), fragment) in format.texts(payload).into_iter().zip(fragments) {
+                    let cleared = fragment.map_or(0, |fragment| self.review.cleared(&fragment));
                     cut.extend((cleared < text.len()).then_some(place));
                     text.truncate(text.floor_char_boundary(cleared));
                 }

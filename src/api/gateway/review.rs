@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use futures::future::select_all;
 
-use super::Case;
+use super::ChatRequest;
 use super::answer::{Answer, END, Note};
 use crate::api::Verifier;
 use crate::chat::Place;
@@ -19,7 +19,7 @@ use crate::telemetry::gateway::{Fate, Gap, count_response};
 const MAX_ANSWERS: usize = 32;
 
 pub struct Review {
-    case: Case,
+    chat: ChatRequest,
     policy: Policy,
     verifier: Option<Verifier>,
     answers: Vec<Answer>,
@@ -31,24 +31,24 @@ pub struct Review {
 }
 
 /// A piece of an answer, or its end, that wants to reach the client.
-pub struct Claim {
+pub struct Fragment {
     answer: usize,
     bytes: Range<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ruling {
+pub enum Decision {
     Pass,
     Wait,
     Block,
 }
 
 impl Review {
-    pub fn new(case: Case, verifier: Option<Verifier>) -> Self {
+    pub fn new(chat: ChatRequest, verifier: Option<Verifier>) -> Self {
         Self {
-            policy: case.policy(),
-            gap: case.evidence.as_ref().err().copied(),
-            case,
+            policy: chat.policy(),
+            gap: chat.evidence.as_ref().err().copied(),
+            chat,
             verifier,
             answers: Vec::new(),
             open: BTreeMap::new(),
@@ -62,28 +62,28 @@ impl Review {
     }
 
     /// An answer begins at its first text, so that a bare tool call costs the model nothing.
-    pub fn push(&mut self, place: Place, text: &str) -> Option<Claim> {
+    pub fn push(&mut self, place: Place, text: &str) -> Option<Fragment> {
         if text.is_empty() {
             return None;
         }
         let answer = self.open.get(&place).copied().unwrap_or_else(|| self.begin(place));
-        Some(Claim { answer, bytes: self.answers[answer].push(text) })
+        Some(Fragment { answer, bytes: self.answers[answer].push(text) })
     }
 
-    pub fn end(&mut self, place: Place) -> Option<Claim> {
+    pub fn end(&mut self, place: Place) -> Option<Fragment> {
         self.open.remove(&place).map(|answer| self.end_answer(answer))
     }
 
     /// The response has no more text.
-    pub fn end_all(&mut self) -> Vec<Claim> {
+    pub fn end_all(&mut self) -> Vec<Fragment> {
         self.is_complete = true;
         mem::take(&mut self.open).into_values().map(|answer| self.end_answer(answer)).collect()
     }
 
-    /// Notes that a part of the response cannot be checked, and rules on that part.
-    pub fn miss(&mut self, gap: Gap) -> Ruling {
+    /// Notes that a part of the response cannot be checked, and decides on that part.
+    pub fn miss(&mut self, gap: Gap) -> Decision {
         self.gap.get_or_insert(gap);
-        if self.case.fails_closed() { Ruling::Block } else { Ruling::Pass }
+        if self.chat.fails_closed() { Decision::Block } else { Decision::Pass }
     }
 
     /// Stops waiting for the model.
@@ -92,21 +92,21 @@ impl Review {
         running.for_each(|answer| answer.fail(gap));
     }
 
-    /// Claims that travel together are blocked only once each is decided.
-    pub fn rule<'a>(&self, claims: impl IntoIterator<Item = &'a Claim>) -> Ruling {
-        let mut ruling = Ruling::Pass;
-        for Claim { answer, bytes } in claims {
+    /// Fragments that travel together are blocked only once each is decided.
+    pub fn decide<'a>(&self, fragments: impl IntoIterator<Item = &'a Fragment>) -> Decision {
+        let mut decision = Decision::Pass;
+        for Fragment { answer, bytes } in fragments {
             match &self.answers[*answer] {
                 answer if bytes.end <= answer.cleared() => {}
-                answer if answer.is_blocked => ruling = Ruling::Block,
-                _ => return Ruling::Wait,
+                answer if answer.is_blocked => decision = Decision::Block,
+                _ => return Decision::Wait,
             }
         }
-        ruling
+        decision
     }
 
-    /// How many of a claim's bytes may pass.
-    pub fn cleared(&self, Claim { answer, bytes }: &Claim) -> usize {
+    /// How many of a fragment's bytes may pass.
+    pub fn cleared(&self, Fragment { answer, bytes }: &Fragment) -> usize {
         self.answers[*answer].cleared().clamp(bytes.start, bytes.end) - bytes.start
     }
 
@@ -120,7 +120,7 @@ impl Review {
         self.end_all();
     }
 
-    /// Waits until a ruling may have changed. It may be cancelled.
+    /// Waits until a decision may have changed. It may be cancelled.
     pub async fn progress(&mut self) {
         let running = self.answers.iter_mut().filter(|answer| answer.is_running());
         let waits: Vec<_> = running.map(|answer| Box::pin(answer.progress())).collect();
@@ -144,7 +144,7 @@ impl Review {
         if self.answers.len() > MAX_ANSWERS {
             return MAX_ANSWERS;
         }
-        let mut answer = Answer::new(place, self.case.route.clone(), self.policy);
+        let mut answer = Answer::new(place, self.chat.route.clone(), self.policy);
         match self.start() {
             _ if self.answers.len() == MAX_ANSWERS => answer.abandon(Gap::TooLong),
             Ok((verifier, start)) => answer.start(verifier, start),
@@ -156,7 +156,7 @@ impl Review {
     }
 
     fn start(&self) -> Result<(&Verifier, Start), Gap> {
-        let Case { route, request_id, evidence, .. } = &self.case;
+        let ChatRequest { route, request_id, evidence, .. } = &self.chat;
         let evidence = evidence.as_ref().map_err(|gap| *gap)?;
         let verifier = self.verifier.as_ref().ok_or(Gap::Overload)?;
         let mut start = Start {
@@ -176,9 +176,9 @@ impl Review {
         Ok((verifier, start))
     }
 
-    fn end_answer(&mut self, answer: usize) -> Claim {
+    fn end_answer(&mut self, answer: usize) -> Fragment {
         self.answers[answer].end();
-        Claim { answer, bytes: END..END }
+        Fragment { answer, bytes: END..END }
     }
 }
 
@@ -186,7 +186,7 @@ impl Drop for Review {
     fn drop(&mut self) {
         let gap = self.gap.or_else(|| self.answers.iter().find_map(|answer| answer.gap));
         let fate = if self.is_blocked {
-            let (request_id, route) = (&self.case.request_id, &self.case.route.name);
+            let (request_id, route) = (&self.chat.request_id, &self.chat.route.name);
             tracing::info!(request_id, route, unchecked = gap.map(Gap::label), "blocked");
             Fate::Blocked
         } else if gap.is_some() {
@@ -200,6 +200,6 @@ impl Drop for Review {
         } else {
             Fate::Clean
         };
-        count_response(self.case.via, self.policy, fate, gap);
+        count_response(self.chat.via, self.policy, fate, gap);
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::Error;
+use crate::checkpoint::ModelSpec;
 use crate::engine::Served;
-use crate::model::{Detector, ModelSpec};
+use crate::model::Detector;
 use crate::text::Language;
 
 pub struct Table {

@@ -1,10 +1,11 @@
 //! Evidence and its answers while they are being edited. Offsets are in bytes.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::{Words, chance, facts};
+use super::{Words, chance, facts, sample};
 use crate::lab::data::{Row, merged};
 use crate::text::Offsets;
 
@@ -96,6 +97,39 @@ impl Draft {
         }
     }
 
+    /// Edits of a few facts that the evidence and the answers share.
+    pub fn edits_of_shared_facts(
+        &self,
+        other_names: &[String],
+        words: &Words,
+        rng: &mut Rng,
+    ) -> Vec<Edit> {
+        let known: BTreeSet<_> = self.evidence().flat_map(|text| facts::terms(text)).collect();
+        let said =
+            self.answers.iter().map(|answer| answer.text.as_str()).collect::<Vec<_>>().join("\n");
+        let in_both = |facts: Vec<&'_ str>| -> BTreeSet<String> {
+            facts.into_iter().filter(|fact| known.contains(fact)).map(String::from).collect()
+        };
+        let mut edits = Vec::new();
+        // One digit is often a list's marker, or a passage's number.
+        for old in
+            sample(rng, in_both(facts::numbers(&said).filter(|it| it.len() > 1).collect()), 3)
+        {
+            edits.push(Edit { new: facts::other_number(&old, rng), old });
+        }
+        for old in sample(rng, in_both(facts::names(&said).collect()), 2) {
+            edits.extend(rng.choice(other_names).map(|new| Edit { old, new: new.clone() }));
+        }
+        for old in sample(
+            rng,
+            in_both(facts::terms(&said).filter(|it| !words.rivals(it).is_empty()).collect()),
+            1,
+        ) {
+            edits.extend(rng.choice(words.rivals(&old)).map(|new| Edit { old, new: new.into() }));
+        }
+        edits
+    }
+
     /// Half of the edits change the evidence. Each answer then disagrees with it at `error_rate`.
     pub fn edit(&mut self, edits: &[Edit], error_rate: f64, rng: &mut Rng) {
         for Edit { old, new } in edits {
@@ -163,7 +197,7 @@ mod tests {
         let lie = 33..41;
         let row =
             Row { prompt: "Built in 1931.".into(), answer, spans: vec![lie], ..Row::default() };
-        let mut cases = std::collections::BTreeSet::new();
+        let mut cases = BTreeSet::new();
         for seed in 0..40 {
             let mut draft = Draft::of_rows(std::slice::from_ref(&row));
             draft.edit(

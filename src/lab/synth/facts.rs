@@ -7,8 +7,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use regex::Regex;
 
-use super::draft::{Draft, Edit};
-use super::{Words, chance, sample};
+use super::chance;
 
 /// A number, or a word of a script that has letter case. Others have no mark for a word's end.
 static TERM: LazyLock<Regex> = LazyLock::new(|| {
@@ -17,7 +16,7 @@ static TERM: LazyLock<Regex> = LazyLock::new(|| {
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[\p{Ll},] (\p{Lu}\p{Ll}{3,})\b").expect("the pattern is valid"));
 
-fn terms(text: &str) -> impl Iterator<Item = &str> {
+pub fn terms(text: &str) -> impl Iterator<Item = &str> {
     TERM.find_iter(text).map(|term| term.as_str())
 }
 
@@ -46,30 +45,6 @@ pub fn occurrences(text: &str, fact: &str) -> Vec<Range<usize>> {
     };
     let found = text.match_indices(fact).map(|(start, _)| start..start + fact.len());
     found.filter(|found| !is_inside(found.start) && !is_inside(found.end)).collect()
-}
-
-/// Edits of a few facts that the evidence and the answers share.
-pub fn shared(draft: &Draft, other_names: &[String], words: &Words, rng: &mut Rng) -> Vec<Edit> {
-    let known: BTreeSet<_> = draft.evidence().flat_map(|text| terms(text)).collect();
-    let said =
-        draft.answers.iter().map(|answer| answer.text.as_str()).collect::<Vec<_>>().join("\n");
-    let in_both = |facts: Vec<&'_ str>| -> BTreeSet<String> {
-        facts.into_iter().filter(|fact| known.contains(fact)).map(String::from).collect()
-    };
-    let mut edits = Vec::new();
-    // One digit is often a list's marker, or a passage's number.
-    for old in sample(rng, in_both(numbers(&said).filter(|it| it.len() > 1).collect()), 3) {
-        edits.push(Edit { new: other_number(&old, rng), old });
-    }
-    for old in sample(rng, in_both(names(&said).collect()), 2) {
-        edits.extend(rng.choice(other_names).map(|new| Edit { old, new: new.clone() }));
-    }
-    for old in
-        sample(rng, in_both(terms(&said).filter(|it| !words.rivals(it).is_empty()).collect()), 1)
-    {
-        edits.extend(rng.choice(words.rivals(&old)).map(|new| Edit { old, new: new.into() }));
-    }
-    edits
 }
 
 /// One that is easily mistaken for `old`, which must have a digit.

@@ -51,7 +51,7 @@ pub fn draft(all: &[Passage], names: &[String], words: &Words, rng: &mut Rng) ->
     let prompt = question.map(|(question, _)| question.clone()).unwrap_or_default();
 
     let mut draft = Draft { context, prompt, answers };
-    let mut edits = facts::shared(&draft, names, words, rng);
+    let mut edits = draft.edits_of_shared_facts(names, words, rng);
     for (_, old) in sample(rng, asked, 2) {
         let replies = rng.choice(all)?.questions.iter().map(|(_, reply)| reply);
         let alike: Vec<_> =

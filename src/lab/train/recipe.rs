@@ -8,8 +8,8 @@ use config::{Config, File, FileFormat};
 use serde::{Deserialize, Serialize};
 
 use crate::decode;
-use crate::model::StepSize;
 use crate::settings::Share;
+use crate::training::StepSize;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -8,8 +8,8 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::task;
 
+use crate::encoder::Embedder;
 use crate::lab::data::{Row, merged};
-use crate::model::Embedder;
 use crate::text::{Offsets, is_word_boundary};
 
 /// How far a candidate's length may differ from its span's, in code points.

@@ -1,4 +1,4 @@
-//! One HTTP request and its response, as Envoy shows them. Bytes that need no ruling go on first,
+//! One HTTP request and its response, as Envoy shows them. Bytes that need no decision go on first,
 //! and are read afterwards.
 
 use std::future::pending;
@@ -13,7 +13,7 @@ use tonic::{Status, Streaming};
 
 use super::wire::{Replies, Side, Wire, header};
 use crate::api::gateway::relay::Relay;
-use crate::api::gateway::{Case, Gateway, misconfigured};
+use crate::api::gateway::{ChatRequest, Gateway, misconfigured};
 use crate::chat::{Evidence, Splitter};
 use crate::settings::{Policy, Target};
 use crate::telemetry::gateway::{Gap, Via};
@@ -24,7 +24,7 @@ pub struct Exchange {
     place: Option<OwnedSemaphorePermit>,
     wire: Wire,
     /// `None` once the response has begun, and for requests that generate nothing.
-    case: Option<Case>,
+    chat: Option<ChatRequest>,
     /// `None` unless it is still being read.
     request_body: Option<Vec<u8>>,
     request_has_ended: bool,
@@ -51,7 +51,7 @@ impl Exchange {
             route_name,
             place,
             wire: Wire::new(replies),
-            case: None,
+            chat: None,
             request_body: None,
             request_has_ended: false,
             response: Response::Passing,
@@ -84,31 +84,31 @@ impl Exchange {
         };
         let mut edits = false;
         if header(&headers, ":method") == "POST" {
-            let case = self.admit(&headers)?;
-            edits = case.route.policy != Policy::Observe && case.is_sampled();
-            self.request_body = (case.evidence == Err(Gap::Request)).then(Vec::new);
-            self.case = Some(case);
+            let chat = self.admit(&headers)?;
+            edits = chat.route.policy != Policy::Observe && chat.is_sampled();
+            self.request_body = (chat.evidence == Err(Gap::Request)).then(Vec::new);
+            self.chat = Some(chat);
         }
         self.wire.headers(Side::Request, edits.then_some("accept-encoding")).await;
         Ok(())
     }
 
-    fn admit(&self, headers: &HttpHeaders) -> Result<Case, Status> {
+    fn admit(&self, headers: &HttpHeaders) -> Result<ChatRequest, Status> {
         let (host, path) = (header(headers, ":authority"), header(headers, ":path"));
         let target = Target { name: &self.route_name, host, path };
-        let mut case = self.gateway.admit(Via::ExtProc, target, header(headers, "x-request-id"))?;
-        let policy = case.route.policy;
+        let mut chat = self.gateway.admit(Via::ExtProc, target, header(headers, "x-request-id"))?;
+        let policy = chat.route.policy;
         let cause = if self.wire.lacks_a_body() {
             "ext_proc needs a request_body_mode and a response_body_mode"
         } else if policy != Policy::Observe && !self.wire.is_duplex(Side::Response) {
             "annotate and enforce need response_body_mode: FULL_DUPLEX_STREAMED"
         } else {
-            if case.is_sampled() && self.place.is_none() {
-                case.evidence = Err(Gap::Overload);
-            } else if case.is_sampled() && is_compressed(headers) {
-                case.evidence = Err(Gap::Compressed);
+            if chat.is_sampled() && self.place.is_none() {
+                chat.evidence = Err(Gap::Overload);
+            } else if chat.is_sampled() && is_compressed(headers) {
+                chat.evidence = Err(Gap::Compressed);
             }
-            return Ok(case);
+            return Ok(chat);
         };
         Err(misconfigured(Via::ExtProc, policy, cause))
     }
@@ -136,10 +136,10 @@ impl Exchange {
             return;
         }
         self.wire.body(Side::Request, &body, end_of_stream).await;
-        if let (Some(kept), Some(case)) = (&mut self.request_body, &mut self.case) {
+        if let (Some(kept), Some(chat)) = (&mut self.request_body, &mut self.chat) {
             kept.extend(body);
             if kept.len() > self.gateway.byte_limit {
-                (self.request_body, case.evidence) = (None, Err(Gap::TooLong));
+                (self.request_body, chat.evidence) = (None, Err(Gap::TooLong));
             }
         }
         if end_of_stream {
@@ -149,34 +149,34 @@ impl Exchange {
 
     async fn end_request(&mut self) {
         self.request_has_ended = true;
-        let (Some(body), Some(case)) = (self.request_body.take(), &mut self.case) else { return };
-        let assistant_turns = case.route.assistant_turns;
+        let (Some(body), Some(chat)) = (self.request_body.take(), &mut self.chat) else { return };
+        let assistant_turns = chat.route.assistant_turns;
         let read = move || Evidence::read(&serde_json::from_slice(&body).ok()?, assistant_turns);
-        case.evidence = task::spawn_blocking(read).await.ok().flatten().ok_or(Gap::Request);
+        chat.evidence = task::spawn_blocking(read).await.ok().flatten().ok_or(Gap::Request);
     }
 
     fn begin_response(&mut self, headers: &HttpHeaders) {
         self.request_body = None;
-        let Some(case) = self.case.take() else { return };
+        let Some(chat) = self.chat.take() else { return };
         let limit = self.gateway.byte_limit;
         match Splitter::new(header(headers, "content-type"), limit) {
-            _ if !case.is_sampled() => case.pass(Gap::NotSampled),
-            _ if !header(headers, ":status").starts_with('2') => case.pass(Gap::Upstream),
-            _ if is_compressed(headers) => case.pass(Gap::Compressed),
+            _ if !chat.is_sampled() => chat.pass(Gap::NotSampled),
+            _ if !header(headers, ":status").starts_with('2') => chat.pass(Gap::Upstream),
+            _ if is_compressed(headers) => chat.pass(Gap::Compressed),
             Some(splitter) if !headers.end_of_stream => {
-                if let Some(review) = self.gateway.review(case) {
+                if let Some(review) = self.gateway.review(chat) {
                     self.response =
                         Response::Relayed(Box::new(Relay::new(review, splitter, limit)));
                 }
             }
-            _ => case.pass(Gap::Format),
+            _ => chat.pass(Gap::Format),
         }
     }
 
     async fn response_piece(&mut self, HttpBody { body, end_of_stream, .. }: HttpBody) {
         // The response's headers were not sent.
-        if let Some(case) = self.case.take() {
-            case.pass(Gap::Config);
+        if let Some(chat) = self.chat.take() {
+            chat.pass(Gap::Config);
         }
         if self.response.passes() {
             self.wire.body(Side::Response, &body, end_of_stream).await;

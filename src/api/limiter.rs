@@ -1,0 +1,84 @@
+//! Bounds how many calls run and for how long, and ends them when the server stops.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use tokio::sync::Semaphore;
+use tokio::time::{self, Instant};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::reports::Outbox;
+use crate::Settings;
+use crate::session::Error;
+use crate::settings::seconds;
+
+#[derive(Clone)]
+pub struct CallLimiter {
+    max_streams: u32,
+    idle_timeout: Duration,
+    max_age: Duration,
+    places: Arc<Semaphore>,
+    running: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+impl CallLimiter {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            max_streams: settings.max_streams.get(),
+            idle_timeout: seconds(settings.idle_timeout_seconds),
+            max_age: seconds(settings.max_stream_seconds),
+            places: Arc::new(Semaphore::new(settings.max_streams.get() as usize)),
+            running: TaskTracker::new(),
+            shutdown: CancellationToken::new(),
+        }
+    }
+
+    /// Runs `call` if there is a place for it, for as long as it may run.
+    pub async fn run<T>(
+        &self,
+        deadline: Option<Instant>,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        if self.shutdown.is_cancelled() {
+            return Err(Error::Draining);
+        }
+        let _place = self.places.try_acquire().map_err(|_| Error::Streams(self.max_streams))?;
+        let (end, expiry) = match (deadline, Instant::now() + self.max_age) {
+            (Some(deadline), oldest) if deadline < oldest => (deadline, Error::Deadline),
+            (_, oldest) => (oldest, Error::Age(self.max_age.as_secs())),
+        };
+        let call = self.running.track_future(time::timeout_at(end, call));
+        self.shutdown.run_until_cancelled(call).await.ok_or(Error::Shutdown)?.map_err(|_| expiry)?
+    }
+
+    /// `messages`, with an error where the client sends nothing for too long.
+    pub fn unless_silent<T>(
+        &self,
+        messages: impl Stream<Item = Result<T, Error>>,
+    ) -> impl Stream<Item = Result<T, Error>> {
+        let idle = |_| Error::Idle { omission: "sent", seconds: self.idle_timeout.as_secs() };
+        let messages = tokio_stream::StreamExt::timeout(messages, self.idle_timeout);
+        messages.map(move |message| message.map_err(idle)?)
+    }
+
+    /// Waits until the client has read all that is in `outbox`.
+    pub async fn until_read(&self, outbox: &Outbox) -> Result<(), Error> {
+        let room = time::timeout(self.idle_timeout, outbox.reserve()).await;
+        room.map(drop)
+            .map_err(|_| Error::Idle { omission: "read", seconds: self.idle_timeout.as_secs() })
+    }
+
+    /// Waits until no call runs. New ones are still taken.
+    pub async fn until_vacant(&self) {
+        self.running.close();
+        self.running.wait().await;
+    }
+
+    /// Ends every call, and refuses new ones.
+    pub fn shut_down(&self) {
+        self.shutdown.cancel();
+    }
+}

@@ -1,0 +1,75 @@
+//! Builds an encoder's layers from named tensors.
+
+use anyhow::{Context, Result, ensure};
+use tch::{TchError, Tensor};
+
+use super::norm::Norm;
+use super::rotary::Rotary;
+use crate::checkpoint::Store;
+use crate::device::{Backend, Linear};
+
+/// Hands out layers by name, on the device.
+pub struct Weights<'a> {
+    store: &'a dyn Store,
+    backend: Backend,
+    build_linear: fn(Tensor, Tensor) -> Result<Linear, TchError>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn to_serve(store: &'a dyn Store, backend: Backend) -> Self {
+        let build_linear = if backend.is_int8 { Linear::int8 } else { Linear::new };
+        Self { store, backend, build_linear }
+    }
+
+    pub fn to_train(store: &'a dyn Store, backend: Backend) -> Self {
+        Self { store, backend, build_linear: |weight, bias| Ok(Linear::plain(weight, bias)) }
+    }
+
+    pub fn tensor(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
+        let tensor = self.store.read(name, shape)?;
+        Ok(tensor.f_to_kind(self.backend.kind)?.f_to_device(self.backend.device)?)
+    }
+
+    pub fn linear(&self, module: &str, inputs: u32, outputs: u32, bias: bool) -> Result<Linear> {
+        self.fused(&[(module.into(), outputs)], inputs, bias)
+    }
+
+    /// One layer whose outputs are those of all `modules` side by side, each with its width.
+    pub fn fused(&self, modules: &[(String, u32)], inputs: u32, bias: bool) -> Result<Linear> {
+        let (mut weights, mut biases) = (Vec::new(), Vec::new());
+        for &(ref module, outputs) in modules {
+            let weight = self.tensor(&format!("{module}.weight"), &[outputs, inputs])?;
+            biases.push(if bias {
+                self.tensor(&format!("{module}.bias"), &[outputs])?
+            } else {
+                Tensor::f_zeros([i64::from(outputs)], (self.backend.kind, self.backend.device))?
+            });
+            weights.push(weight);
+        }
+        let weight =
+            if weights.len() == 1 { weights.remove(0) } else { Tensor::f_cat(&weights, 0)? };
+        Ok((self.build_linear)(weight, Tensor::f_cat(&biases, 0)?)?)
+    }
+
+    /// Its labels are counted here, since a `config.json` with the usual two need not list them.
+    pub fn classifier(&self, inputs: u32) -> Result<Linear> {
+        self.linear("classifier", inputs, 2, true)
+            .context("cannot read a token classifier with 2 labels")
+    }
+
+    pub fn layer_norm(&self, module: &str, width: u32, epsilon: f64, bias: bool) -> Result<Norm> {
+        let part = |part| self.tensor(&format!("{module}.{part}"), &[width]);
+        let weight = part("weight")?;
+        Ok(Norm::Layer { weight, bias: bias.then(|| part("bias")).transpose()?, epsilon })
+    }
+
+    pub fn rms_norm(&self, module: &str, width: u32, epsilon: f64) -> Result<Norm> {
+        Ok(Norm::Rms { weight: self.tensor(&format!("{module}.weight"), &[width])?, epsilon })
+    }
+
+    pub fn rotary(&self, theta: f64, head_size: u32) -> Result<Rotary> {
+        ensure!(head_size.is_multiple_of(2), "config.json: a head's size must be even");
+        ensure!(theta > 0.0, "config.json: rope_theta must be positive");
+        Ok(Rotary::new(theta, head_size, self.backend.device)?)
+    }
+}

@@ -1,0 +1,223 @@
+//! What has been found in an answer, and how much of it the client has been told.
+
+use std::iter;
+use std::sync::Arc;
+
+use super::coverage::{Reading, Unread};
+use super::drafts::Drafts;
+use super::{Options, Verdict};
+use crate::model::Detector;
+use crate::proto::{self, Report};
+use crate::telemetry;
+use crate::text::{CharacterScores, Flag, Layout, Offset, Offsets, Token, sentences};
+
+pub struct Reporter {
+    detector: Arc<Detector>,
+    options: Options,
+    answered_bytes: usize,
+    scored_bytes: usize,
+    settled_end: Offset,
+    /// Only ever appended to.
+    settled: Findings,
+    provisional: Option<Findings>,
+    drafts: Drafts,
+    unread: Unread,
+    sent_spans: usize,
+    sent_tokens: usize,
+    has_news: bool,
+}
+
+#[derive(Default)]
+struct Findings {
+    spans: Vec<proto::Span>,
+    tokens: Vec<proto::Token>,
+    /// These two cover the answer from its start.
+    risk: f32,
+    reading: Reading,
+}
+
+impl Reporter {
+    pub fn new(detector: Arc<Detector>, options: Options) -> Self {
+        let reading = Reading::new(options.prompt_legibility);
+        Self {
+            detector,
+            options,
+            answered_bytes: 0,
+            scored_bytes: 0,
+            settled_end: Offset::default(),
+            settled: Findings { reading, ..Findings::default() },
+            provisional: None,
+            drafts: Drafts::default(),
+            unread: Unread::default(),
+            sent_spans: 0,
+            sent_tokens: 0,
+            has_news: false,
+        }
+    }
+
+    pub fn answered_bytes(&self) -> usize {
+        self.answered_bytes
+    }
+
+    pub fn settled_bytes(&self) -> usize {
+        self.settled_end.bytes
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    pub fn owe_report(&mut self) {
+        self.has_news = true;
+    }
+
+    pub fn answer_up_to(&mut self, bytes: usize) {
+        self.has_news |= bytes > self.answered_bytes;
+        self.answered_bytes = self.answered_bytes.max(bytes);
+    }
+
+    pub fn leave_unread(&mut self, unread: Unread) {
+        self.unread = unread;
+    }
+
+    /// Replaces the provisional findings with those in `text`, which follows the settled text.
+    pub fn draft(&mut self, text: &str, scored: &[(Token, f32)]) {
+        let findings = self.judge(text, scored, false);
+        self.drafts.note(&findings.spans);
+        self.provisional = Some(findings);
+    }
+
+    /// Settles `text`, which follows the settled text.
+    pub fn settle(&mut self, text: &str, scored: &[(Token, f32)]) {
+        let Findings { spans, tokens, risk, reading } = self.judge(text, scored, true);
+        self.drafts.settle(&spans).for_each(telemetry::count_provisional_span);
+        self.settled.spans.extend(spans);
+        self.settled.tokens.extend(tokens);
+        self.settled.risk = risk;
+        self.settled.reading = reading;
+        self.settled_end = self.settled_end + Offset::end_of(text);
+        self.provisional = None;
+    }
+
+    pub fn report(&mut self) -> Report {
+        let mut report = self.summary();
+        report.spans = self.settled.spans[self.sent_spans..].to_vec();
+        report.tokens = self.settled.tokens[self.sent_tokens..].to_vec();
+        if let Some(provisional) = &self.provisional {
+            report.spans.extend_from_slice(&provisional.spans);
+            report.tokens.extend_from_slice(&provisional.tokens);
+        }
+        self.sent_spans = self.settled.spans.len();
+        self.sent_tokens = self.settled.tokens.len();
+        self.has_news = false;
+        report
+    }
+
+    pub fn last_report(self) -> Report {
+        let summary = self.summary();
+        Report { spans: self.settled.spans, tokens: self.settled.tokens, done: true, ..summary }
+    }
+
+    pub fn update(&self, verdict: &mut Verdict) {
+        let Findings { spans, risk, reading, .. } = &self.settled;
+        verdict.settled_bytes = self.settled_end.bytes;
+        verdict.risk = Some(*risk);
+        verdict.coverage = Some(reading.coverage(self.unread).0);
+        verdict.spans.extend(spans[verdict.spans.len()..].iter().map(|span| span.start..span.end));
+    }
+
+    fn summary(&self) -> Report {
+        let latest = self.provisional.as_ref().unwrap_or(&self.settled);
+        let (coverage, reason) = latest.reading.coverage(self.unread);
+        Report {
+            received_bytes: wire(self.answered_bytes),
+            scored_bytes: wire(self.scored_bytes),
+            settled_bytes: wire(self.settled_end.bytes),
+            risk: latest.risk,
+            coverage: coverage.into(),
+            reason,
+            closed_book: self.options.closed_book,
+            model: self.detector.name.clone(),
+            model_digest: self.detector.digest.clone(),
+            request_id: self.options.request_id.clone(),
+            ..Report::default()
+        }
+    }
+
+    fn judge(&mut self, text: &str, scored: &[(Token, f32)], settled: bool) -> Findings {
+        let origin = self.settled_end;
+        self.scored_bytes = self.scored_bytes.max(origin.bytes + text.len());
+        self.has_news = true;
+
+        let Findings { risk, reading, .. } = self.settled;
+        let mut findings = Findings { risk, reading, ..Findings::default() };
+        let sentences = match self.detector.layout {
+            Layout::Incremental(_) => iter::once(0..text.len()).collect(),
+            Layout::Pair(_) => sentences(text),
+        };
+        let mut start = origin;
+        for bytes in sentences {
+            let sentence = &text[bytes.clone()];
+            self.judge_sentence(
+                sentence,
+                start,
+                &Token::within(scored, &bytes),
+                settled,
+                &mut findings,
+            );
+            start = start + Offset::end_of(sentence);
+        }
+        if self.options.token_scores {
+            let offsets = Offsets::new(text);
+            findings.tokens.extend(scored.iter().map(|(token, probability)| {
+                let chars = offsets.chars(token.bytes.clone());
+                let (start, end) =
+                    (origin + offsets.at(chars.start), origin + offsets.at(chars.end));
+                proto::Token {
+                    start: wire(start.chars),
+                    end: wire(end.chars),
+                    start_byte: wire(start.bytes),
+                    end_byte: wire(end.bytes),
+                    probability: *probability,
+                    settled,
+                    id: token.id,
+                }
+            }));
+        }
+        findings
+    }
+
+    fn judge_sentence(
+        &self,
+        sentence: &str,
+        origin: Offset,
+        scored: &[(Token, f32)],
+        settled: bool,
+        findings: &mut Findings,
+    ) {
+        let offsets = Offsets::new(sentence);
+        let ranges = scored.iter().map(|(token, probability)| (token.bytes.clone(), *probability));
+        let scores = CharacterScores::new(sentence, &offsets, ranges);
+        let span = |Flag { range, score }| {
+            let (start, end) = (origin + range.start, origin + range.end);
+            proto::Span {
+                start: wire(start.chars),
+                end: wire(end.chars),
+                start_byte: wire(start.bytes),
+                end_byte: wire(end.bytes),
+                text: sentence[range.start.bytes..range.end.bytes].to_owned(),
+                score,
+                settled,
+            }
+        };
+        let legibility =
+            self.detector.tokenizer.legibility(sentence, scored.iter().map(|(token, _)| token));
+        findings.spans.extend(scores.flags(self.options.threshold).into_iter().map(span));
+        findings.risk = findings.risk.max(scores.highest());
+        findings.reading = findings.reading.with_sentence(origin.bytes, legibility);
+    }
+}
+
+fn wire(offset: usize) -> u32 {
+    u32::try_from(offset).expect("max_answer_bytes is a u32")
+}
