@@ -1,4 +1,4 @@
-//! Generates the gRPC code, compiles the libtorch shim, and tells the binary where libtorch is.
+//! Generates the gRPC code, compiles the C++ sources, and tells the binary where libtorch is.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -8,7 +8,16 @@ use prost::Message;
 
 const SERVICES: [&str; 2] = ["verifier", "admin"];
 const SHIM: &str = "src/device/shim.cpp";
-const INT8: &str = "src/device/int8.cpp";
+const CPU_KERNELS: [&str; 3] = [
+    "src/device/cpu/attention.cpp",
+    "src/device/cpu/block_linear.cpp",
+    "src/device/cpu/linear.cpp",
+];
+/// The instruction sets that the kernels are compiled for, beside plain C++, with their flags.
+const X86_ISAS: [(&str, &[&str]); 2] = [
+    ("avx2", &["-mavx2", "-mfma"]),
+    ("avx512", &["-mavx512bw", "-mavx512vnni", "-mfma", "-mprefer-vector-width=512"]),
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     generate_grpc()?;
@@ -54,7 +63,7 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
 }
 
 fn link_libtorch() -> Result<(), Box<dyn Error>> {
-    for file in [SHIM, INT8, "src/device/int8.h"] {
+    for file in [SHIM, "src/device/cuda_graph.h", "src/device/cpu"] {
         println!("cargo::rerun-if-changed={file}");
     }
     let libraries = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB")?);
@@ -67,7 +76,18 @@ fn link_libtorch() -> Result<(), Box<dyn Error>> {
         .flag(libraries.with_file_name("include"))
         .file(SHIM)
         .try_compile("spanwatch_shim")?;
-    compiler.opt_level(3).file(INT8).try_compile("spanwatch_int8")?;
+    let is_x86 = env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64";
+    for (isa, flags) in X86_ISAS.into_iter().filter(|_| is_x86).chain([("portable", &[][..])]) {
+        // Each set needs a folder of its own, since an object file is named after its source.
+        let out_dir = PathBuf::from(env::var("OUT_DIR")?).join(isa);
+        let mut kernels = compiler.clone();
+        kernels
+            .opt_level(3)
+            .flags(["-ffp-contract=fast", "-fno-math-errno"])
+            .flags(flags)
+            .define("ISA", isa);
+        kernels.out_dir(out_dir).files(CPU_KERNELS).try_compile(&format!("spanwatch_{isa}"))?;
+    }
 
     // First the copy that `make install` puts beside the binary, then the one built against.
     println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN/../lib/spanwatch/torch/lib");

@@ -138,6 +138,7 @@ components:
         language: { type: string, description: A tag such as de or pt-BR. }
         request_id: { type: string, description: Repeated in the report and the log. }
         token_scores: { type: boolean, description: Fills the report's tokens. }
+        cache_salt: { type: string, description: Prompts share the cache only with those of the same salt. }
 
     Report:
       type: object

@@ -9,6 +9,7 @@ mod http;
 mod instance;
 mod limiter;
 mod listener;
+mod prefill;
 mod record;
 mod reports;
 mod server;
@@ -16,6 +17,7 @@ mod status;
 mod verifier;
 mod watch;
 
+pub use prefill::Prefill;
 pub use reports::Reports;
 pub use server::serve;
 pub use verifier::Verifier;

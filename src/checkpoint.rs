@@ -21,6 +21,7 @@ use sha2::{Digest, Sha256};
 pub use adapter::PREFIX as ADAPTER_PREFIX;
 pub use allowed::{AllowedSources, NotAllowed};
 pub use file::File;
+pub use hub::stay_offline;
 pub use identity::Family;
 pub use manifest::{DEFAULT_THRESHOLD, Manifest};
 pub use shards::Shards;
@@ -144,7 +145,7 @@ impl Checkpoint {
         let tensors = self.shards.tensors()?;
         let on_host = backends.iter().filter(|backend| !backend.is_gpu());
         let kept: u64 = on_host
-            .map(|backend| tensors.elements() * backend.kind.elt_size_in_bytes() as u64)
+            .map(|backend| tensors.elements() * backend.kind().elt_size_in_bytes() as u64)
             .sum();
         let passing = backends.iter().map(|&backend| tensors.conversion_bytes(backend)).max();
         Ok(kept + passing.unwrap_or(0) + TOKENIZER_GROWTH * self.tokenizer.size())

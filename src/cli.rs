@@ -3,9 +3,11 @@
 mod admin;
 mod bench;
 mod check;
+mod client;
 mod connect;
 mod data;
 mod device;
+mod doctor;
 mod eval;
 mod json;
 mod train;
@@ -33,6 +35,8 @@ enum Command {
     Check(Box<check::Check>),
     /// Download the models' files, so that they can start offline
     Fetch(ModelFlags),
+    /// Check and time the device and its kernels, offline
+    Doctor(Box<doctor::Doctor>),
     /// Put a running server under load, and measure it
     Bench(Box<bench::Bench>),
     /// Change the models of a running server
@@ -143,6 +147,10 @@ async fn run(command: Command) -> Result<()> {
             let settings = flags.layers(&[])?.settings()?;
             start_logging(settings.log_level, settings.log_format)?;
             tokio::task::spawn_blocking(move || fetch(&settings)).await?
+        }
+        Command::Doctor(doctor) => {
+            start_logging(LevelFilter::ERROR, LogFormat::Text)?;
+            doctor.run().await
         }
         Command::Bench(bench) => bench.run().await,
         Command::Admin(admin) => admin.run().await,

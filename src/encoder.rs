@@ -15,13 +15,13 @@ mod xlm_roberta;
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tch::{Device, TchError, Tensor};
+use tch::{TchError, Tensor};
 
 pub use embedder::Embedder;
 pub use weights::Weights;
 
 use crate::checkpoint::{Family, File};
-use crate::device::{Attention, Batch, Shape};
+use crate::device::{Attention, Shape};
 use crate::text::{Layout, PairLayout, Tokenizer};
 use eurobert::EuroBert;
 use modernbert::ModernBert;
@@ -47,17 +47,6 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn new(batch: &Batch, device: Device) -> Result<Self, TchError> {
-        let segments = batch.segments().iter();
-        let ids = segments.clone().flat_map(|segment| &segment.ids).map(|&id| i64::from(id));
-        let positions =
-            segments.flat_map(|segment| (segment.first_position as i64..).take(segment.ids.len()));
-        let both: Vec<i64> = ids.chain(positions).collect();
-        let both = Tensor::f_from_slice(&both)?.f_to_device(device)?.f_view([2, -1])?;
-        let scored = batch.scored_tokens() as i64;
-        Ok(Self { ids: both.f_get(0)?, positions: both.f_get(1)?, scored, dropout: 0.0 })
-    }
-
     fn drop_out(&self, hidden: Tensor) -> Result<Tensor, TchError> {
         if self.dropout > 0.0 { hidden.f_dropout(self.dropout, true) } else { Ok(hidden) }
     }

@@ -1,106 +1,159 @@
-//! Shares devices among many streams: their models, their cache, their turns, and the threads that
-//! run them.
+//! Shares devices among many streams: their models, their KV cache and their batches.
+//!
+//! ```text
+//! sessions ── commands ──▶ engine thread ─── steps ──▶ a worker thread for each device
+//!     ▲                    schedulers, cache managers               │
+//!     └───── scores ──────────────┴◀──────── results ───────────────┘
+//! ```
 
 mod arena;
-mod context;
-mod disposal;
-mod queue;
+mod cache_manager;
+mod event_loop;
+mod prefix;
 pub mod registry;
 mod scheduler;
 mod served;
+mod status;
 mod step;
+mod stream;
 mod work;
 mod worker;
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use anyhow::{Context, Result};
 
-pub use served::Served;
+pub use prefix::{Prefix, Sharing};
+pub use served::{Execution, Served};
+pub use stream::Stream;
 pub use work::{Block, Error, Outcome, Work};
+pub use worker::Capacity;
 
-use crate::Settings;
 use crate::device::Backend;
-use queue::Queue;
-use scheduler::StreamId;
-use work::Delivery;
-use worker::{Shared, Worker};
+use crate::settings::seconds;
+use crate::{Settings, telemetry};
+use event_loop::{Command, Device, EventLoop};
+use scheduler::{Policy, Scheduler};
+use status::Status;
+use worker::{Job, Worker};
 
 pub struct Engine {
-    workers: Vec<Worker>,
-    placing: Mutex<()>,
+    commands: mpsc::Sender<Command>,
+    status: Arc<Status>,
+    max_step: Duration,
+    workers: Vec<WorkerHandle>,
 }
 
 impl Engine {
-    /// Starts a thread for each device, and blocks until each has reserved its cache.
-    pub fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let workers = (0..settings.device.0.len()).map(|index| Worker::start(settings, index));
-        Ok(Self { workers: workers.collect::<anyhow::Result<_>>()?, placing: Mutex::new(()) })
+    /// Starts the threads, and blocks until each device has reserved its cache.
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let (commands, inbox) = mpsc::channel();
+        let status = Arc::new(Status::new(settings.device.0.len()));
+        let start = |device| WorkerHandle::start(settings, device, &status, commands.clone());
+        let workers: Vec<_> = (0..settings.device.0.len()).map(start).collect::<Result<_>>()?;
+        telemetry::set_cache_budget(workers.iter().map(|it| it.capacity.cache_bytes).sum());
+
+        let devices = workers.iter().map(|WorkerHandle { jobs, capacity, .. }| Device {
+            scheduler: Scheduler::new(Policy {
+                cache_bytes: capacity.cache_bytes,
+                step_tokens: capacity.step_tokens,
+                max_wait: settings.max_queue_seconds.0,
+                max_backlog_steps: settings.max_backlog_steps.get() as usize,
+                evict_after: seconds(settings.evict_after_seconds),
+            }),
+            worker: jobs.clone(),
+        });
+        let event_loop = EventLoop::new(devices.collect(), Arc::clone(&status));
+        thread::Builder::new()
+            .name("spanwatch-engine".into())
+            .spawn(move || event_loop.run(&inbox))?;
+        Ok(Self { commands, status, max_step: seconds(settings.max_step_seconds), workers })
     }
 
-    pub fn backends(&self) -> Vec<Backend> {
-        self.workers.iter().map(|worker| worker.shared.backend).collect()
+    pub fn capacities(&self) -> impl Iterator<Item = Capacity> {
+        self.workers.iter().map(|worker| worker.capacity)
     }
 
-    /// What is wrong with a worker, if anything.
+    /// Refuses a call that would wait too long, before any work is spent on it. It asks no thread.
+    pub fn check_load(&self) -> Result<(), Error> {
+        if self.status.is_overloaded() { Err(Error::Overloaded) } else { Ok(()) }
+    }
+
+    /// What is wrong with the engine, if anything.
     pub fn fault(&self) -> Option<&'static str> {
-        self.workers.iter().find_map(Worker::fault)
-    }
-
-    /// Admits a stream to the least loaded worker that has room, where it stays. For an incremental
-    /// model, that reserves cache and starts to encode `prompt`.
-    pub fn open(&self, model: &Arc<Served>, prompt: &[u32]) -> Result<Lane, Error> {
-        // Streams that arrive together must see each other, or they would all pick one worker.
-        let _turn = self.placing.lock();
-        let mut workers: Vec<_> = self.workers.iter().map(|worker| &worker.shared).collect();
-        workers.sort_by_cached_key(|shared| shared.scheduler.lock().load());
-        let mut attempts = workers.into_iter().map(|shared| Lane::open(shared, model, prompt));
-        let first = attempts.next().unwrap_or(Err(Error::Stopped));
-        first.or_else(|refusal| attempts.find_map(Result::ok).ok_or(refusal))
-    }
-}
-
-/// One stream's place in the engine. Dropping it frees the stream's cache and queued work.
-pub struct Lane {
-    id: StreamId,
-    model: Arc<Served>,
-    shared: Arc<Shared>,
-    /// Holds at most one outcome for each block submitted, so the submitter bounds it.
-    deliveries: mpsc::UnboundedReceiver<Delivery>,
-}
-
-impl Lane {
-    fn open(shared: &Arc<Shared>, model: &Arc<Served>, prompt: &[u32]) -> Result<Self, Error> {
-        let (sender, deliveries) = mpsc::unbounded_channel();
-        let (detector, now) = (model.detector(), Instant::now());
-        let (queue, shape) = (Queue::new(&detector.layout, prompt), detector.cache_shape);
-        let id = shared.scheduler.lock().admit(Arc::clone(model), queue, shape, sender, now)?;
-        shared.changed.notify_one();
-        model.stream_opened();
-        Ok(Self { id, model: Arc::clone(model), shared: Arc::clone(shared), deliveries })
-    }
-
-    /// Queues `work`. Even empty work shows that the stream is not silent.
-    pub fn submit(&self, work: Work) {
-        let wakes = !work.is_empty();
-        self.shared.scheduler.lock().submit(self.id, work, Instant::now());
-        if wakes {
-            self.shared.changed.notify_one();
+        if self.status.has_stopped() {
+            return Some("the model has stopped");
         }
+        let is_stuck = self.status.longest_running_step() > self.max_step;
+        is_stuck.then_some("a forward pass is past max_step_seconds")
     }
 
-    /// The next step's outcomes for this stream, in the order of their blocks. Cancel safe.
-    pub async fn outcomes(&mut self) -> Result<Vec<Outcome>, Error> {
-        self.deliveries.recv().await.unwrap_or(Err(Error::Stopped))
+    fn backends(&self) -> Vec<Backend> {
+        self.capacities().map(|capacity| capacity.backend).collect()
     }
 }
 
-impl Drop for Lane {
+impl Drop for Engine {
     fn drop(&mut self) {
-        self.model.stream_ended();
-        self.shared.scheduler.lock().remove(self.id);
-        self.shared.changed.notify_one();
+        let _ = self.commands.send(Command::Stop);
+    }
+}
+
+struct WorkerHandle {
+    jobs: mpsc::Sender<Job>,
+    capacity: Capacity,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl WorkerHandle {
+    fn start(
+        settings: &Settings,
+        device: usize,
+        status: &Arc<Status>,
+        commands: mpsc::Sender<Command>,
+    ) -> Result<Self> {
+        let (settings, status) = (settings.clone(), Arc::clone(status));
+        let ((jobs, inbox), (reply, started)) = (mpsc::channel(), mpsc::channel());
+        let run = move || {
+            // `start` waits for the reply, and a send to an engine that has stopped needs no answer.
+            let worker = match Worker::new(&settings, device, Arc::clone(&status)) {
+                Ok(worker) => worker,
+                Err(error) => return drop(reply.send(Err(error))),
+            };
+            let _ = reply.send(Ok(worker.capacity));
+            let step_ended = |result| drop(commands.send(Command::StepEnded { device, result }));
+            // Even after a panic, no stream may wait for a thread that is gone.
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| worker.run(&inbox, step_ended)));
+            status.set_stopped();
+            let _ = commands.send(Command::WorkerEnded { device });
+        };
+        let thread = thread::Builder::new().name("spanwatch-model".into()).spawn(run)?;
+        let capacity = started.recv().context("the model's thread panicked")??;
+        Ok(Self { jobs, capacity, thread: Some(thread) })
+    }
+}
+
+impl Drop for WorkerHandle {
+    /// Waits for the running step, since libtorch crashes if the process exits under it.
+    fn drop(&mut self) {
+        let _ = self.jobs.send(Job::Stop);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_whose_worker_has_ended_has_a_fault() {
+        let settings = Settings::from_toml("device = 'cpu'\ncache_mib = 1").unwrap();
+        let mut engine = Engine::start(&settings).unwrap();
+        assert_eq!(engine.fault(), None);
+        engine.workers.clear();
+        assert_eq!(engine.fault(), Some("the model has stopped"));
     }
 }

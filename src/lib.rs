@@ -20,11 +20,12 @@ mod model;
 pub mod proto;
 mod session;
 mod settings;
+mod stats;
 mod telemetry;
 mod text;
 mod training;
 
-pub use api::{Reports, Verifier};
+pub use api::{Prefill, Reports, Verifier};
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use settings::Settings;

@@ -1,27 +1,26 @@
 //! A checkpoint as it is served: its encoder on a device, and what sessions need to know of it.
 
 mod detector;
+mod probe;
+mod random;
+mod runner;
 mod templates;
 
-use std::sync::Once;
-
 use anyhow::Result;
-use tch::{Kind, TchError};
 
 pub use detector::Detector;
+pub use runner::{ModelRunner, RunnerOptions};
 
-use crate::checkpoint::{AllowedSources, Checkpoint, ModelSpec};
-use crate::device::{
-    self, Backend, Batch, BatchAttention, Cache, CacheShape, ForwardError, Kernel,
-};
-use crate::encoder::{self, Encoder, Inputs, Weights};
+use crate::checkpoint::{AllowedSources, Checkpoint, Family, File, ModelSpec, Store};
+use crate::device::{self, Backend, Kernels};
+use crate::encoder::{self, Encoder, Weights};
 
-/// The weights on their device. One thread at a time uses them, since tensors are not `Sync`.
+/// The weights on their device. They move between threads, but only one can use them at a time,
+/// since tensors are not `Sync`.
 pub struct Model {
     encoder: Box<dyn Encoder>,
-    cache_shape: CacheShape,
+    kernels: Kernels,
     backend: Backend,
-    kernel: Kernel,
 }
 
 impl Model {
@@ -33,56 +32,46 @@ impl Model {
         backends: &[Backend],
     ) -> Result<(Vec<Self>, Detector)> {
         let _no_grad = tch::no_grad_guard();
+        if spec.has_random_weights {
+            return random::load(&spec.name, backends);
+        }
         let templates = detector::read_templates(spec, allowed)?;
         let checkpoint = spec.checkpoint(allowed)?;
         device::ensure_free(checkpoint.host_bytes(backends)?)?;
         let digest = checkpoint.digest(spec.digest.as_deref())?;
 
-        let copies = backends.iter().map(|&backend| Self::build(&checkpoint, backend));
+        let copies = backends.iter().map(|&backend| Self::read(&checkpoint, backend));
         let copies = copies.collect::<Result<Vec<_>>>()?;
-        let (shape, cache_shape) = (copies[0].encoder.shape(), copies[0].cache_shape);
+        let shape = copies[0].encoder.shape();
         let tokenizer = checkpoint.tokenizer_within(shape.vocabulary)?;
         checkpoint.ensure_unchanged()?;
 
+        let layout = detector::layout(&checkpoint, spec, &shape, &tokenizer)?;
         let detector = Detector {
-            name: spec.name.clone(),
-            digest,
             source: checkpoint.source().clone(),
             threshold: checkpoint.manifest().threshold,
-            layout: detector::layout(&checkpoint, spec, &shape, &tokenizer)?,
-            tokenizer,
-            cache_shape,
             templates,
-            template_warning: Once::new(),
+            ..Detector::new(spec.name.clone(), digest, layout, tokenizer, &copies[0])
         };
         Ok((copies, detector))
     }
 
-    fn build(checkpoint: &Checkpoint, backend: Backend) -> Result<Self> {
+    fn read(checkpoint: &Checkpoint, backend: Backend) -> Result<Self> {
         let stored = checkpoint.stored()?;
-        let weights = Weights::to_serve(&stored, backend);
-        let encoder = encoder::build(checkpoint.family(), checkpoint.config(), &weights)?;
+        let model = Self::build(checkpoint.family(), checkpoint.config(), &stored, backend)?;
         stored.ensure_adapter_is_used()?;
-        // An incremental manifest vouches for its checkpoint, spare tensors and all.
+        // An incremental checkpoint was made for spanwatch, so spare tensors are no sign of a
+        // layer that is missing here.
         if checkpoint.manifest().incremental.is_none() {
             stored.ensure_base_is_used()?;
         }
-        let shape = encoder.shape();
-        let cache_shape = CacheShape::new(&shape, backend.kind);
-        Ok(Self { encoder, cache_shape, backend, kernel: Kernel::fastest(shape, backend) })
+        Ok(model)
     }
 
-    /// Fills the batch's slots in `cache`, and returns for each token of its scored segments, in
-    /// order, the probability that it is unsupported.
-    pub fn score(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, ForwardError> {
-        Ok(self.forward(batch, cache)?)
-    }
-
-    fn forward(&self, batch: &Batch, cache: &Cache) -> Result<Vec<f32>, TchError> {
-        let _no_grad = tch::no_grad_guard();
-        let inputs = Inputs::new(batch, self.backend.device)?;
-        let attention = BatchAttention::new(batch, cache, self.cache_shape, self.kernel)?;
-        let logits = self.encoder.logits(&inputs, &attention)?;
-        Vec::try_from(logits.f_softmax(-1, Kind::Float)?.f_select(-1, 1)?)
+    fn build(family: Family, config: &File, store: &dyn Store, backend: Backend) -> Result<Self> {
+        let kernels = Kernels::for_linear_layers(backend)?;
+        let weights = Weights::to_serve(store, backend, kernels.linear);
+        let encoder = encoder::build(family, config, &weights)?;
+        Ok(Self { kernels: kernels.with_attention(encoder.shape(), backend)?, encoder, backend })
     }
 }

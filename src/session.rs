@@ -3,14 +3,14 @@
 //! [`Session`] is a synchronous state machine. [`drive`] connects it to a client and the engine.
 
 mod coverage;
-mod drafts;
 mod driver;
 mod error;
 mod incremental;
 mod lag;
-mod opening;
+mod limits;
 mod pair;
 mod pool;
+mod prepare;
 mod reporter;
 mod verdict;
 
@@ -18,8 +18,9 @@ use std::sync::Arc;
 
 pub use driver::drive;
 pub use error::Error;
-pub use opening::{Limits, MAX_REQUEST_ID_BYTES, Options};
+pub use limits::{Limits, MAX_REQUEST_ID_BYTES};
 pub use pool::Pool;
+pub use prepare::{Prepared, Preparer, Request};
 pub use verdict::Verdict;
 
 use crate::engine::{Outcome, Work};
@@ -28,6 +29,7 @@ use crate::proto::Report;
 use crate::text::{Layout, Prompt};
 use incremental::SentenceReader;
 use pair::PairReader;
+use prepare::Options;
 use reporter::Reporter;
 
 /// The most text that is tokenized at once on a thread of the async runtime.
@@ -63,7 +65,7 @@ trait Reader: Send {
 }
 
 impl Session {
-    pub fn new(detector: &Arc<Detector>, prompt: Prompt, limits: Limits, options: Options) -> Self {
+    fn new(detector: &Arc<Detector>, prompt: &Prompt, limits: Limits, options: Options) -> Self {
         let (shared, wants_drafts) = (Arc::clone(detector), !options.settled_only);
         let reader: Box<dyn Reader> = match &detector.layout {
             Layout::Incremental(layout) => {
@@ -72,7 +74,7 @@ impl Session {
             Layout::Pair(layout) => Box::new(PairReader::new(
                 shared,
                 layout.clone(),
-                prompt,
+                prompt.clone(),
                 limits.pair_passes,
                 wants_drafts,
             )),

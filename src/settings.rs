@@ -4,6 +4,7 @@ mod layers;
 mod log_format;
 mod models;
 mod route;
+mod seconds;
 mod share;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub(crate) use layers::{Flag, Layers};
 pub(crate) use log_format::LogFormat;
 pub(crate) use models::ModelSet;
 pub(crate) use route::{Policy, Route, Target};
+pub(crate) use seconds::Seconds;
 pub(crate) use share::Share;
 
 use crate::checkpoint::{AllowedSources, ModelSpec};
@@ -74,6 +76,12 @@ pub struct Settings {
     #[serde(deserialize_with = "parsed")]
     pub(crate) dtype: Precision,
     threads: Option<NonZeroU16>,
+    pub(crate) cuda_graphs: bool,
+    /// These two are for `doctor`, and are no keys.
+    #[serde(skip)]
+    pub(crate) plain_kernels: bool,
+    #[serde(skip)]
+    pub(crate) random_weights: bool,
 
     pub(crate) max_prompt_bytes: NonZeroU32,
     pub(crate) max_prompt_tokens: NonZeroU32,
@@ -83,9 +91,11 @@ pub struct Settings {
     pub(crate) max_pair_passes: NonZeroU32,
     pub(crate) closed_book_bytes: u32,
 
-    pub(crate) cache_mib: NonZeroU32,
+    pub(crate) cache_mib: Option<NonZeroU32>,
+    pub(crate) prefix_caching: bool,
     pub(crate) evict_after_seconds: NonZeroU32,
     pub(crate) step_tokens: Option<NonZeroU32>,
+    pub(crate) max_queue_seconds: Seconds,
     pub(crate) max_backlog_steps: NonZeroU32,
     pub(crate) max_streams: NonZeroU32,
 
@@ -129,6 +139,9 @@ impl Default for Settings {
             device: Devices(vec![DeviceChoice::Auto]),
             dtype: Precision::Auto,
             threads: None,
+            cuda_graphs: true,
+            plain_kernels: false,
+            random_weights: false,
             max_prompt_bytes: positive(512 << 10),
             max_prompt_tokens: positive(32_768),
             max_passages: positive(10_000),
@@ -136,10 +149,11 @@ impl Default for Settings {
             max_message_bytes: None,
             max_pair_passes: positive(64),
             closed_book_bytes: 300,
-            // The longest prompt takes 2,341 MiB in the default model, in f32.
-            cache_mib: positive(2560),
+            cache_mib: None,
+            prefix_caching: true,
             evict_after_seconds: positive(10),
             step_tokens: None,
+            max_queue_seconds: Seconds(Duration::from_secs(5)),
             max_backlog_steps: positive(32),
             max_streams: positive(4096),
             // A model may reason for minutes before its first word.

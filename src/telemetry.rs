@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use metrics::{counter, gauge, histogram};
 
-pub use catalog::{Present, install};
+pub use catalog::{ModelState, Present, install};
 pub use ending::{COMPLETED, Failure};
 pub use log::start_logging;
 
@@ -98,13 +98,26 @@ pub fn count_eviction() {
     counter!(EVICTIONS).increment(1);
 }
 
-/// Each worker adds its own part to this gauge and the next.
-pub fn add_cache_used(bytes: f64) {
-    gauge!(CACHE_USED).increment(bytes);
+pub fn count_window_eviction() {
+    counter!(WINDOW_EVICTIONS).increment(1);
 }
 
-pub fn add_cache_budget(bytes: usize) {
-    gauge!(CACHE_BUDGET).increment(bytes as f64);
+pub fn count_prefix_cache_query(tokens: usize, hit_tokens: usize) {
+    counter!(PREFIX_QUERIES).increment(tokens as u64);
+    counter!(PREFIX_HITS).increment(hit_tokens as u64);
+}
+
+pub fn set_cache_bytes(used: usize, stored: usize) {
+    gauge!(CACHE_USED).set(used as f64);
+    gauge!(PREFIX_STORED).set(stored as f64);
+}
+
+pub fn set_cache_budget(bytes: usize) {
+    gauge!(CACHE_BUDGET).set(bytes as f64);
+}
+
+pub fn set_expected_wait(wait: Duration) {
+    gauge!(EXPECTED_WAIT).set(wait);
 }
 
 /// Also starts the model's own series at zero.

@@ -3,24 +3,28 @@
 //! Detectors are trained on exactly these rules, so changing one means retraining them.
 
 mod fences;
+mod judged;
 mod language;
 mod layout;
 mod legibility;
 mod offsets;
 mod prompt;
+mod provisional;
 mod sentences;
 mod spans;
 mod template;
 mod tokenizer;
 
 pub use fences::Fences;
+pub use judged::{JudgedSentence, judge_sentences};
 pub use language::Language;
 pub use layout::{
-    AnswerWindow, Example, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan,
+    AnswerWindow, Example, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan, Windows,
 };
 pub use legibility::Legibility;
 pub use offsets::{Offset, Offsets};
 pub use prompt::{Prompt, PromptText};
+pub use provisional::ProvisionalFlags;
 pub use sentences::{Cutter, is_word_boundary, sentences, stable_prefix, words};
 pub use spans::{CharacterScores, Flag};
 pub use template::Template;

@@ -141,7 +141,7 @@ async def messages(
         for piece in pieces(part):
             yield ProcessingRequest(response_body={"body": piece})
     yield ProcessingRequest(response_body={"end_of_stream": True})
-    # Closing this side would end the exchange before the last ruling.
+    # Closing this side would end the exchange before the last decision.
     await asyncio.Future()
 
 

@@ -49,9 +49,10 @@ impl admin_server::Admin for Service {
             templates: given(request.templates).map(Into::into),
             template_language: given(request.template_language).map(Into::into),
             window: NonZeroU32::new(request.window),
+            has_random_weights: false,
         };
         let listing = registry.load(spec, request.make_default).await.map_err(refusal)?;
-        Ok(Response::new(LoadModelResponse { model: Some(describe(listing, registry)) }))
+        Ok(Response::new(LoadModelResponse { model: Some(describe(listing)) }))
     }
 
     async fn list_models(
@@ -59,7 +60,7 @@ impl admin_server::Admin for Service {
         _: Request<ListModelsRequest>,
     ) -> Result<Response<ListModelsResponse>, Status> {
         let registry = self.registry()?;
-        let models = registry.list().into_iter().map(|listing| describe(listing, registry));
+        let models = registry.list().into_iter().map(describe);
         Ok(Response::new(ListModelsResponse { models: models.collect() }))
     }
 
@@ -69,7 +70,7 @@ impl admin_server::Admin for Service {
     ) -> Result<Response<RollbackModelResponse>, Status> {
         let registry = self.registry()?;
         let listing = registry.roll_back(request.into_inner().name).await.map_err(refusal)?;
-        Ok(Response::new(RollbackModelResponse { model: Some(describe(listing, registry)) }))
+        Ok(Response::new(RollbackModelResponse { model: Some(describe(listing)) }))
     }
 
     async fn unload_model(
@@ -81,15 +82,20 @@ impl admin_server::Admin for Service {
     }
 }
 
-fn describe(listing: Listing, registry: &Registry) -> Model {
-    let detector = &listing.detector;
+fn describe(listing: Listing) -> Model {
+    let Listing { detector, execution, .. } = &listing;
     Model {
         name: detector.name.clone(),
         source: detector.source.to_string(),
         digest: detector.digest.clone(),
         layout: detector.layout.name().into(),
-        device: registry.device_names(),
-        dtype: registry.dtype_name().into(),
+        device: execution.devices.clone(),
+        dtype: execution.dtype.into(),
+        kernels: execution.kernels.clone(),
+        fallbacks: execution
+            .fallbacks()
+            .map(|(kernel, cause)| format!("{kernel}: {cause}"))
+            .collect(),
         open_streams: listing.open_streams.try_into().unwrap_or(u32::MAX),
         is_default: listing.is_default,
         is_retired: listing.is_retired,

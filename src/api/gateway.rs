@@ -4,6 +4,7 @@ mod answer;
 pub mod ext_proc;
 pub mod litellm;
 mod relay;
+mod request;
 mod review;
 
 use std::sync::Arc;
@@ -12,10 +13,9 @@ use tonic::Status;
 
 use super::instance::Instance;
 use crate::Settings;
-use crate::chat::Evidence;
-use crate::session::MAX_REQUEST_ID_BYTES;
 use crate::settings::{Policy, Route, Target};
 use crate::telemetry::gateway::{Fate, Gap, Via, count_response};
+use request::ChatRequest;
 use review::Review;
 
 pub struct Gateway {
@@ -23,15 +23,6 @@ pub struct Gateway {
     routes: Vec<Arc<Route>>,
     /// On a request's body, on an event, and on what is held back of a response.
     byte_limit: usize,
-}
-
-/// A request whose response is to come.
-#[derive(Clone)]
-struct ChatRequest {
-    via: Via,
-    route: Arc<Route>,
-    request_id: String,
-    evidence: Result<Evidence, Gap>,
 }
 
 impl Gateway {
@@ -49,13 +40,7 @@ impl Gateway {
             let cause = "the gateway names a route that is not in the setting routes";
             return Err(misconfigured(via, Policy::Observe, cause));
         };
-        let is_sampled = fastrand::f64() < route.sample_rate.0;
-        Ok(ChatRequest {
-            via,
-            route: Arc::clone(route),
-            request_id: request_id[..request_id.floor_char_boundary(MAX_REQUEST_ID_BYTES)].into(),
-            evidence: Err(if is_sampled { Gap::Request } else { Gap::NotSampled }),
-        })
+        Ok(ChatRequest::new(via, Arc::clone(route), request_id))
     }
 
     /// `None` if the response is to pass unchecked, which is then counted.
@@ -67,38 +52,6 @@ impl Gateway {
             }
             _ => Some(Review::new(chat, self.instance.verifier().cloned())),
         }
-    }
-}
-
-impl ChatRequest {
-    fn is_sampled(&self) -> bool {
-        self.evidence != Err(Gap::NotSampled)
-    }
-
-    fn fails_closed(&self) -> bool {
-        self.route.fails_closed(self.policy())
-    }
-
-    /// The route's, unless that would block an answer for lacking evidence that we never had.
-    fn policy(&self) -> Policy {
-        let is_fair = |evidence: &Evidence| {
-            !evidence.is_incomplete && (self.route.retrieval || !evidence.sources.is_empty())
-        };
-        match (self.route.policy, &self.evidence) {
-            (Policy::Enforce, Ok(evidence)) if !is_fair(evidence) => Policy::Observe,
-            (policy, _) => policy,
-        }
-    }
-
-    /// The same, for a gateway that has no way to carry out another policy.
-    fn observed(&self) -> Self {
-        let mut route = Route::clone(&self.route);
-        route.policy = Policy::Observe;
-        Self { route: Arc::new(route), ..self.clone() }
-    }
-
-    fn pass(self, gap: Gap) {
-        count_response(self.via, self.policy(), Fate::Unchecked, Some(gap));
     }
 }
 

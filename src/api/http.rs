@@ -35,7 +35,7 @@ pub fn routes(
     if !settings.http_api {
         return probes;
     }
-    let reader = Reader::new(settings);
+    let reader = Reader::new(instance.limiter.clone(), settings);
     let checker = Checker { instance: Arc::clone(instance), reader: reader.clone() };
     let guardrail = Arc::new(Guardrail::new(gateway, settings));
     let apply_guardrail = async move |body: Body| {

@@ -10,6 +10,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::Verifier;
+use super::limiter::CallLimiter;
 use super::record::Record;
 use crate::proto::verifier_server::SERVICE_NAME;
 use crate::session::Error;
@@ -19,14 +20,16 @@ const SERVICES: [&str; 2] = [SERVICE_NAME, ""];
 
 /// The listeners open before the models have loaded, so that probes are answered meanwhile.
 pub struct Instance {
+    pub limiter: CallLimiter,
     verifier: OnceLock<Verifier>,
     is_draining: AtomicBool,
     health: HealthReporter,
 }
 
 impl Instance {
-    pub async fn new(health: HealthReporter) -> Self {
-        let instance = Self { verifier: OnceLock::new(), is_draining: false.into(), health };
+    pub async fn new(health: HealthReporter, limiter: CallLimiter) -> Self {
+        let instance =
+            Self { limiter, verifier: OnceLock::new(), is_draining: false.into(), health };
         instance.announce().await;
         instance
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{self, Instant};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -14,12 +14,16 @@ use crate::Settings;
 use crate::session::Error;
 use crate::settings::seconds;
 
+/// One of `max_streams`. It is returned when its last clone is dropped.
+pub type Permit = Arc<OwnedSemaphorePermit>;
+
+/// A server has one, over gRPC, HTTP and gateways together.
 #[derive(Clone)]
 pub struct CallLimiter {
     max_streams: u32,
     idle_timeout: Duration,
     max_age: Duration,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     running: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -30,13 +34,18 @@ impl CallLimiter {
             max_streams: settings.max_streams.get(),
             idle_timeout: seconds(settings.idle_timeout_seconds),
             max_age: seconds(settings.max_stream_seconds),
-            places: Arc::new(Semaphore::new(settings.max_streams.get() as usize)),
+            permits: Arc::new(Semaphore::new(settings.max_streams.get() as usize)),
             running: TaskTracker::new(),
             shutdown: CancellationToken::new(),
         }
     }
 
-    /// Runs `call` if there is a place for it, for as long as it may run.
+    pub fn acquire(&self) -> Result<Permit, Error> {
+        let permit = Arc::clone(&self.permits).try_acquire_owned();
+        permit.map(Arc::new).map_err(|_| Error::Streams(self.max_streams))
+    }
+
+    /// Runs `call` for as long as it may run.
     pub async fn run<T>(
         &self,
         deadline: Option<Instant>,
@@ -45,7 +54,6 @@ impl CallLimiter {
         if self.shutdown.is_cancelled() {
             return Err(Error::Draining);
         }
-        let _place = self.places.try_acquire().map_err(|_| Error::Streams(self.max_streams))?;
         let (end, expiry) = match (deadline, Instant::now() + self.max_age) {
             (Some(deadline), oldest) if deadline < oldest => (deadline, Error::Deadline),
             (_, oldest) => (oldest, Error::Age(self.max_age.as_secs())),
@@ -55,7 +63,7 @@ impl CallLimiter {
     }
 
     /// `messages`, with an error where the client sends nothing for too long.
-    pub fn unless_silent<T>(
+    pub fn with_idle_timeout<T>(
         &self,
         messages: impl Stream<Item = Result<T, Error>>,
     ) -> impl Stream<Item = Result<T, Error>> {
@@ -72,7 +80,7 @@ impl CallLimiter {
     }
 
     /// Waits until no call runs. New ones are still taken.
-    pub async fn until_vacant(&self) {
+    pub async fn until_idle(&self) {
         self.running.close();
         self.running.wait().await;
     }

@@ -20,6 +20,7 @@ use tonic_reflection::server::Builder as ReflectionBuilder;
 use super::access::{Access, Files};
 use super::gateway::{Gateway, ext_proc};
 use super::instance::Instance;
+use super::limiter::CallLimiter;
 use super::listener::Listener;
 use super::watch::watch;
 use super::{Verifier, admin, grpc, http};
@@ -45,7 +46,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     tracing::info!(%grpc, %http, admin = admin.as_ref().map(tracing::field::display), "listening");
 
     let (health, health_service) = tonic_health::server::health_reporter();
-    let instance = Arc::new(Instance::new(health).await);
+    let instance = Arc::new(Instance::new(health, CallLimiter::new(&settings)).await);
     let gateway = Gateway::new(Arc::clone(&instance), &settings);
     let grpc_routes = data_routes(&instance, Arc::clone(&gateway), &settings)?;
     let grpc_routes = Routes::from(access.guard_grpc(grpc_routes));
@@ -78,7 +79,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
         ended = life => ended?,
         _ = &mut listeners => {}
     }
-    instance.verifier().inspect(|verifier| verifier.limiter().shut_down());
+    instance.limiter.shut_down();
     stop_calls.cancel();
     stop_http.cancel();
     let _ = timeout(FLUSH, listeners).await;
@@ -96,7 +97,8 @@ async fn run_models(
     settings: &Settings,
     layers: Layers,
 ) -> Result<Infallible> {
-    let verifier = instance.begin(Verifier::load(settings.clone()).await?).await;
+    let verifier = Verifier::load_under(instance.limiter.clone(), settings.clone()).await?;
+    let verifier = instance.begin(verifier).await;
     tracing::info!("ready");
     tokio::select! {
         Err(error) = watch(layers, settings, verifier.registry()) => Err(error),
@@ -111,12 +113,14 @@ async fn drain(
     connections: impl Future<Output = ()>,
 ) {
     instance.begin_draining().await;
-    let Some(verifier) = instance.verifier() else { return };
+    if instance.verifier().is_none() {
+        return;
+    }
     // Load balancers go on sending calls until they hear that readiness has failed.
     sleep(seconds(settings.drain_delay_seconds)).await;
     stop_calls.cancel();
     instance.end_watches().await;
-    let ended = connections.then(|()| verifier.limiter().until_vacant());
+    let ended = connections.then(|()| instance.limiter.until_idle());
     if timeout(seconds(settings.drain_seconds), ended).await.is_err() {
         tracing::warn!("drain_seconds has passed, which ends the open calls");
     }

@@ -34,6 +34,7 @@ pub fn classify(error: &Error) -> (Code, Failure) {
             (Code::Internal, Failure::Malformed)
         }
         Error::Transport(status) => (status.code(), Failure::Client),
+        Error::Prefill(error) => classify(error),
         Error::NoStart
         | Error::ChunkBeforeStart
         | Error::SecondStart
@@ -47,7 +48,7 @@ pub fn classify(error: &Error) -> (Code, Failure) {
         }
         Error::Streams(_) => (Code::ResourceExhausted, Failure::Streams),
         Error::Engine(Engine::CacheFull) => (Code::ResourceExhausted, Failure::Cache),
-        Error::Engine(Engine::Backlog) => (Code::ResourceExhausted, Failure::Backlog),
+        Error::Engine(Engine::Overloaded) => (Code::ResourceExhausted, Failure::Backlog),
         Error::Deadline => (Code::DeadlineExceeded, Failure::Deadline),
         Error::Idle { .. } => (Code::DeadlineExceeded, Failure::Idle),
         Error::Age(_) => (Code::DeadlineExceeded, Failure::Age),

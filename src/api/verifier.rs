@@ -9,16 +9,16 @@ use tokio::task;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-use super::Reports;
 use super::limiter::CallLimiter;
 use super::record::Record;
 use super::reports::Outbox;
+use super::{Prefill, Reports};
 use crate::Settings;
 use crate::engine::registry::Registry;
-use crate::engine::{Engine, Lane};
+use crate::engine::{self, Engine};
 use crate::proto::verify_request::Event;
 use crate::proto::{CheckRequest, Report, Start, VerifyRequest};
-use crate::session::{Error, Limits, Pool, Session, Verdict, drive};
+use crate::session::{Error, Preparer, Session, Verdict, drive};
 use crate::text::Language;
 
 /// Loaded models that check answers, as the gRPC service does. Clones share the models.
@@ -43,27 +43,26 @@ use crate::text::Language;
 /// ```
 #[derive(Clone)]
 pub struct Verifier {
-    engine: Arc<Engine>,
-    registry: Arc<Registry>,
-    limits: Limits,
-    pool: Pool,
+    preparer: Preparer,
     limiter: CallLimiter,
 }
 
 impl Verifier {
     /// Fetches, loads and warms up the models that `settings` name.
     pub async fn load(settings: Settings) -> anyhow::Result<Self> {
+        Self::load_under(CallLimiter::new(&settings), settings).await
+    }
+
+    /// [`Self::load`], with a limiter that a server's listeners use too.
+    pub(super) async fn load_under(
+        limiter: CallLimiter,
+        settings: Settings,
+    ) -> anyhow::Result<Self> {
         task::spawn_blocking(move || {
-            let (model_set, engine) = (settings.model_set()?, Engine::start(&settings)?);
+            let (models, engine) = (settings.model_set()?, Arc::new(Engine::start(&settings)?));
             let registry =
-                Registry::start(model_set, settings.allowed_sources.clone(), engine.backends())?;
-            Ok(Self {
-                engine: Arc::new(engine),
-                registry: Arc::new(registry),
-                limits: Limits::new(&settings),
-                pool: Pool::new(usize::from(settings.threads()).max(2)),
-                limiter: CallLimiter::new(&settings),
-            })
+                Registry::start(models, settings.allowed_sources.clone(), Arc::clone(&engine))?;
+            Ok(Self { preparer: Preparer::new(engine, registry, &settings), limiter })
         })
         .await?
     }
@@ -72,6 +71,11 @@ impl Verifier {
     /// answer. Dropping the reports cancels the call.
     pub fn verify(&self, requests: impl Stream<Item = VerifyRequest> + Send + 'static) -> Reports {
         self.verify_from(requests.map(Ok), None)
+    }
+
+    /// Begins to encode a prompt whose answers are still to come. It returns at once.
+    pub fn prefill(&self, start: Start) -> Prefill {
+        Prefill::start(self.clone(), start.into(), None)
     }
 
     /// Checks a whole answer.
@@ -96,7 +100,7 @@ impl Verifier {
         requests: impl Stream<Item = Result<CheckRequest, Status>> + Send + 'static,
         deadline: Option<Instant>,
     ) -> Result<Report, Status> {
-        let limits = self.limits;
+        let limits = self.preparer.limits;
         let events = self.received(requests).take(1).map(move |request| {
             let CheckRequest { start, answer } = request?;
             let start = Start { settled_only: true, ..start.ok_or(Error::NoStart)? };
@@ -108,16 +112,20 @@ impl Verifier {
 
     /// The threshold that a call would get. `None` if it names no model that is loaded.
     pub(super) fn threshold(&self, start: &Start) -> Option<f32> {
-        let model = || self.registry.pick(&start.model, &Language::from(&start.language)).ok();
-        start.threshold.or_else(|| Some(model()?.detector().threshold))
+        let model = || self.registry().pick(&start.model, &Language::from(&start.language)).ok();
+        start.threshold.or_else(|| Some(model()?.detector.threshold))
     }
 
     pub(super) fn fault(&self) -> Option<&'static str> {
-        self.engine.fault()
+        self.preparer.engine.fault()
     }
 
     pub(super) fn registry(&self) -> &Arc<Registry> {
-        &self.registry
+        &self.preparer.registry
+    }
+
+    pub(crate) fn preparer(&self) -> &Preparer {
+        &self.preparer
     }
 
     pub(super) fn limiter(&self) -> &CallLimiter {
@@ -128,7 +136,7 @@ impl Verifier {
         &self,
         requests: S,
     ) -> impl Stream<Item = Result<T, Error>> + use<T, S> {
-        let limits = self.limits;
+        let limits = self.preparer.limits;
         requests.map_err(move |status| match status.code() {
             Code::OutOfRange => limits.message_too_long(),
             _ => Error::Transport(status),
@@ -154,7 +162,8 @@ impl Verifier {
         outbox: &Outbox,
         verdict: &mut Verdict,
     ) -> Result<Report, Error> {
-        let mut events = pin!(self.limiter.unless_silent(events));
+        let _permit = self.limiter.acquire()?;
+        let mut events = pin!(self.limiter.with_idle_timeout(events));
         let Event::Start(start) = events.next().await.ok_or(Error::NoStart)?? else {
             return Err(Error::ChunkBeforeStart);
         };
@@ -162,30 +171,32 @@ impl Verifier {
             Event::Chunk(chunk) => Ok(chunk),
             Event::Start(_) => Err(Error::SecondStart),
         });
-        let (session, lane) = self.open(start, verdict).await?;
-        let last = drive(session, lane, &self.pool, chunks, outbox, verdict).await?;
-        // Until then the call keeps its place, so that unread reports cannot pile up.
-        self.limiter.until_read(outbox).await?;
-        Ok(last)
+        let (session, stream) = {
+            let (prepared, prefix) = self.preparer.prepare(start.into(), verdict).await?;
+            (prepared.session(), engine::Stream::open(prepared.model, prefix).await?)
+        };
+        self.answer(session, stream, chunks, outbox, verdict).await
     }
 
-    async fn open(&self, start: Start, verdict: &mut Verdict) -> Result<(Session, Lane), Error> {
-        Limits::check_request_id(&start.request_id)?;
-        verdict.request_id.clone_from(&start.request_id);
-        self.limits.check_start(&start)?;
-        let model = self.registry.pick(&start.model, &Language::from(&start.language))?;
-        let (limits, detector) = (self.limits, Arc::clone(model.detector()));
-        (verdict.model, verdict.model_digest) = (detector.name.clone(), detector.digest.clone());
-        let (prompt, options) = self.pool.run(move || limits.read_start(start, &detector)).await?;
-        verdict.closed_book = options.closed_book;
-        let lane = self.engine.open(&model, &prompt.ids)?;
-        Ok((Session::new(model.detector(), prompt, limits, options), lane))
+    /// Runs an admitted answer to its last report.
+    pub(super) async fn answer(
+        &self,
+        session: Session,
+        stream: engine::Stream,
+        chunks: impl Stream<Item = Result<String, Error>>,
+        outbox: &Outbox,
+        verdict: &mut Verdict,
+    ) -> Result<Report, Error> {
+        let last = drive(session, stream, &self.preparer.pool, chunks, outbox, verdict).await?;
+        // Until then the call keeps its permit, so that unread reports cannot pile up.
+        self.limiter.until_read(outbox).await?;
+        Ok(last)
     }
 }
 
 impl fmt::Debug for Verifier {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let models = self.registry.list();
+        let models = self.registry().list();
         let names: Vec<_> = models.iter().map(|listing| &listing.detector.name).collect();
         formatter.debug_struct("Verifier").field("models", &names).finish_non_exhaustive()
     }

@@ -1,12 +1,15 @@
 //! Files from the Hugging Face Hub, through its usual cache.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fmt};
 
 use anyhow::{Context, Result};
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientSync, HFError};
 use indicatif::{ProgressBar, ProgressStyle};
+
+static STAYS_OFFLINE: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
@@ -99,9 +102,15 @@ impl fmt::Display for Repository {
 }
 
 /// hf-hub reads Hugging Face's other variables, but not this one.
+/// From now on, this process reads only the cache, as with `HF_HUB_OFFLINE`.
+pub fn stay_offline() {
+    STAYS_OFFLINE.store(true, Ordering::Relaxed);
+}
+
 pub fn is_offline() -> bool {
-    env::var("HF_HUB_OFFLINE")
-        .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+    STAYS_OFFLINE.load(Ordering::Relaxed)
+        || env::var("HF_HUB_OFFLINE")
+            .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }
 
 struct DownloadBar(ProgressBar);

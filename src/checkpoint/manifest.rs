@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::File;
-use crate::text::IncrementalLayout;
+use crate::text::{IncrementalLayout, Windows};
 
-const FORMAT: u32 = 1;
+const LATEST_FORMAT: u32 = 2;
 pub const DEFAULT_THRESHOLD: f32 = 0.5;
 
 pub struct Manifest {
@@ -30,30 +30,43 @@ struct Version {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Format1 {
+struct Fields {
     #[serde(rename = "format")]
     _format: u32,
     threshold: Option<f32>,
     base_revision: Option<String>,
     incremental: Option<IncrementalLayout>,
+    /// From format 2 on.
+    windows: Option<Windows>,
 }
 
 impl Manifest {
     pub fn read(file: &File) -> Result<Self> {
         // The version comes first, since a later format may have fields that this one refuses.
         let Version { format } = file.json()?;
-        ensure!(format == FORMAT, "{file} has format {format}, but this release reads {FORMAT}");
-        let Format1 { threshold, base_revision, incremental, .. } = file.json()?;
+        ensure!(
+            (1..=LATEST_FORMAT).contains(&format),
+            "{file} has format {format}, but this release reads 1 and {LATEST_FORMAT}"
+        );
+        let Fields { threshold, base_revision, incremental, windows, .. } = file.json()?;
+        ensure!(windows.is_none() || format >= 2, "{file}: windows needs format 2");
+        ensure!(windows.is_none() || incremental.is_some(), "{file}: windows needs incremental");
+        let incremental = incremental.map(|it| it.with_windows(windows.unwrap_or_default()));
         let threshold = threshold.unwrap_or(DEFAULT_THRESHOLD);
         ensure!((0.0..=1.0).contains(&threshold), "{file}: threshold must be from 0 to 1");
         Ok(Self { threshold, base_revision, incremental })
     }
 
+    /// In the oldest format that can hold it, so that older releases read what they can serve.
     pub fn to_json(&self) -> Value {
         let Self { threshold, base_revision, incremental } = self;
-        json!({
-            "format": FORMAT, "threshold": threshold, "base_revision": base_revision,
+        let mut json = json!({
+            "format": 1, "threshold": threshold, "base_revision": base_revision,
             "incremental": incremental,
-        })
+        });
+        if incremental.is_some_and(|layout| layout.is_aligned()) {
+            (json["format"], json["windows"]) = (json!(2), json!(Windows::Aligned));
+        }
+        json
     }
 }

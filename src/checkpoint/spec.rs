@@ -21,6 +21,9 @@ pub struct ModelSpec {
     pub templates: Option<PathBuf>,
     pub template_language: Option<Language>,
     pub window: Option<NonZeroU32>,
+    /// Stands for seeded random weights instead of `source`. Only `doctor` asks for them.
+    #[serde(skip)]
+    pub has_random_weights: bool,
 }
 
 impl ModelSpec {

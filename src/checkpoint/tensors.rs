@@ -73,7 +73,7 @@ impl<'a> Tensors<'a> {
 
     /// The largest copy in f32 that a tensor passes through on its way to `backend`.
     pub fn conversion_bytes(&self, backend: Backend) -> u64 {
-        let keeps_f32 = backend.kind == Kind::Float && !backend.is_gpu();
+        let keeps_f32 = backend.kind() == Kind::Float && !backend.is_gpu();
         let copied =
             self.entries.values().filter(|entry| !keeps_f32 || entry.info.dtype != Dtype::F32);
         copied.map(|entry| 4 * entry.elements()).max().unwrap_or(0)

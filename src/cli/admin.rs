@@ -155,5 +155,11 @@ fn print_table(models: &[Model]) -> io::Result<()> {
             cells.map(|(i, cell)| pad_str(cell, width(i).unwrap_or(0), Alignment::Left, None));
         writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
     }
+    for Model { name, fallbacks, .. } in models {
+        for fallback in fallbacks {
+            let line = format!("warning: {name} does not use {fallback}");
+            writeln!(out, "{}", line.chars().map(printable).collect::<String>())?;
+        }
+    }
     Ok(())
 }

@@ -1,24 +1,27 @@
 //! `spanwatch bench`: a gRPC load generator.
 
 mod call;
+mod load;
 mod summary;
 mod workload;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use futures::{StreamExt, TryStreamExt, future, stream};
-use tokio::time::{self, Instant};
+use futures::{TryFutureExt, future};
 
-use super::connect::{Credentials, VerifierClient as Client, explain};
+pub use load::Load;
+pub use summary::Summary;
+pub use workload::Sizes;
+
+use super::client::Client;
+use super::connect::{Credentials, explain};
 use super::json;
-use crate::proto::{CheckRequest, Start};
+use crate::proto::Start;
 use crate::settings::DEFAULT_ADDRESS;
-use call::Timings;
-use summary::Summary;
-use workload::{Job, Sizes, Workload};
+use workload::TURNS;
 
 /// One connection's task would otherwise be the limit, before the server is.
 const STREAMS_PER_CONNECTION: usize = 64;
@@ -36,7 +39,7 @@ pub struct Bench {
     /// Answers that are being generated at any time
     #[arg(long, value_name = "N", default_value = "8")]
     streams: NonZeroUsize,
-    /// Answers in all [default: twice --streams]
+    /// Answers in all [default: twice --streams, or one conversation for each]
     #[arg(long, value_name = "N")]
     answers: Option<NonZeroUsize>,
     /// Send this many tokens a second on each stream, however slow the server is [default: each
@@ -48,6 +51,15 @@ pub struct Bench {
     /// Give every answer the same prompt
     #[arg(long)]
     same_prompt: bool,
+    /// Send the conversation workload: six turns over one system prompt and changing passages
+    #[arg(long, conflicts_with_all = ["rate", "same_prompt", "prompt_tokens", "answer_tokens"])]
+    conversations: bool,
+    /// Ask for no provisional spans, as gateways do
+    #[arg(long)]
+    settled_only: bool,
+    /// Share the server's cache with other runs of this salt [default: with none]
+    #[arg(long, value_name = "TEXT")]
+    cache_salt: Option<String>,
     /// Picks the texts
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
@@ -65,59 +77,61 @@ pub struct Bench {
 impl Bench {
     pub async fn run(self) -> Result<()> {
         let pace = self.pace()?;
-        let connections = (0..self.streams.get().div_ceil(STREAMS_PER_CONNECTION))
-            .map(|_| self.credentials.verifier(&self.server));
+        let streams = self.streams.get();
+        let connections = (0..streams.div_ceil(STREAMS_PER_CONNECTION))
+            .map(|_| self.credentials.verifier(&self.server).map_ok(Client::Remote));
         let clients = future::try_join_all(connections).await?;
-        let model = self.model.clone().unwrap_or_default();
-        let options = Start { model, token_scores: self.recheck, ..Start::default() };
-        let workload = Workload::new(clients[0].clone(), &options, self.sizes).await?;
-        let count = self.answers.map_or(self.streams.get().saturating_mul(2), usize::from);
-        let job = |index: usize| {
-            let seed = |index| self.seed.wrapping_shl(32).wrapping_add(index as u64);
-            workload.job(seed(if self.same_prompt { 0 } else { index }), seed(index))
+        let options = Start {
+            model: self.model.clone().unwrap_or_default(),
+            token_scores: self.recheck,
+            settled_only: self.settled_only,
+            ..Start::default()
         };
-        if self.print_work {
-            return (0..count).try_for_each(|index| json::print(&job(index)));
+        let mut load = Load::new(clients.clone(), options).await?;
+        match &self.cache_salt {
+            Some(salt) => load.options.cache_salt.clone_from(salt),
+            None => load.renew_cache_salt(),
         }
 
-        let began = Instant::now();
-        let send = |index: usize, pace| {
-            let client = clients[index % clients.len()].clone();
-            tokio::spawn(call::run(client, options.clone(), job(index), pace))
-        };
-        let (outcomes, elapsed): (Vec<_>, _) = match pace {
-            None => {
-                let calls = stream::iter(0..count).map(|index| send(index, None));
-                (calls.buffer_unordered(self.streams.get()).try_collect().await?, began.elapsed())
+        let (turns, rounds) = if self.conversations { (TURNS, 1) } else { (1, 2) };
+        let count =
+            self.answers.map_or(streams.saturating_mul(rounds), |it| it.get().div_ceil(turns));
+        let seed = |index: usize| self.seed.wrapping_shl(32).wrapping_add(index as u64);
+        let conversations = (0..count).map(|index| {
+            if self.conversations {
+                return load.workload.conversation(self.sizes.chunk_tokens, seed(index));
             }
-            Some(interval) => {
-                let generation = interval.mul_f64(self.sizes.chunks() as f64);
-                let spacing = generation.div_f64(self.streams.get() as f64);
-                let mut calls = Vec::new();
-                for index in 0..count {
-                    let start = began + spacing.mul_f64(index as f64);
-                    time::sleep_until(start).await;
-                    calls.push(send(index, Some(call::Pace { start, interval })));
-                }
-                let outcomes = future::try_join_all(calls).await?;
-                // Leaves out the ramp, so that a server that keeps up shows the rate it was offered.
-                (outcomes, (began.elapsed() + spacing).saturating_sub(generation))
-            }
-        };
+            vec![load.workload.job(
+                self.sizes,
+                seed(if self.same_prompt { 0 } else { index }),
+                seed(index),
+            )]
+        });
+        if self.print_work {
+            return conversations.flatten().try_for_each(|job| json::print(&job));
+        }
 
+        let (outcomes, elapsed) = match pace {
+            None => load.in_lockstep(conversations, streams).await?,
+            Some(interval) => {
+                let generation = interval.mul_f64(self.sizes.chunks().into());
+                load.paced(conversations.flatten(), streams, interval, generation).await?
+            }
+        };
         let mut summary = Summary::new(&outcomes, elapsed);
         if self.recheck {
-            let completed = outcomes.iter().flatten();
-            summary.largest_difference = Some(recheck(&clients[0], &options, completed).await?);
+            // Otherwise the answers would be checked against the very windows that they had.
+            load.renew_cache_salt();
+            summary.largest_difference =
+                Some(load.recheck(&clients[0], outcomes.iter().flatten()).await?);
         }
         if self.json {
             json::print(&summary)?
         } else {
             summary.print()?
         }
-        match outcomes.into_iter().filter_map(Result::err).find(|status| !call::is_refusal(status))
-        {
-            Some(failure) => Err(explain(failure).context("calls failed")),
+        match outcomes.into_iter().filter_map(Result::err).find(|failure| !failure.is_refusal()) {
+            Some(failure) => Err(explain(failure.status).context("calls failed")),
             None => Ok(()),
         }
     }
@@ -128,24 +142,4 @@ impl Bench {
         ensure!((0.01..=1e6).contains(&rate), "--rate must be from 0.01 to 1000000");
         Ok(Some(Duration::from_secs_f64(f64::from(self.sizes.chunk_tokens) / rate)))
     }
-}
-
-async fn recheck(
-    client: &Client,
-    options: &Start,
-    calls: impl Iterator<Item = &Timings>,
-) -> Result<f32> {
-    let mut largest = 0.0;
-    for Timings { job: Job { prompt, chunks }, last, .. } in calls {
-        let request =
-            CheckRequest::new(Start { prompt: prompt.clone(), ..options.clone() }, chunks.concat());
-        let whole = client.clone().check(request).await.map_err(explain)?.into_inner().report;
-        let tokens =
-            whole.map(|whole| whole.tokens).filter(|tokens| tokens.len() == last.tokens.len());
-        let tokens = tokens.context("an answer has other tokens whole than it had streamed")?;
-        let differences =
-            tokens.iter().zip(&last.tokens).map(|(a, b)| (a.probability - b.probability).abs());
-        largest = differences.fold(largest, f32::max);
-    }
-    Ok(largest)
 }

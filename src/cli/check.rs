@@ -1,6 +1,5 @@
 //! `spanwatch check`.
 
-mod client;
 mod input;
 mod jsonl;
 mod live;
@@ -15,10 +14,10 @@ use futures::channel::mpsc;
 use futures::stream::BoxStream;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 
+use super::client::Client;
 use super::connect::{Credentials, explain};
 use super::{EngineFlags, json};
 use crate::proto::{Report, Start, VerifyRequest};
-use client::Client;
 use marked::Marked;
 
 #[derive(Args)]

@@ -25,6 +25,7 @@ impl DeviceFlags {
     /// For the calling thread.
     pub fn start(self) -> Result<Backend> {
         let threads = self.threads.map_or_else(|| Settings::default().threads(), u16::from);
-        Backend::start(self.device, self.dtype, threads)
+        let backend = Backend::start(self.device, self.dtype, threads)?;
+        Ok(if self.dtype == Precision::Auto { backend.unquantized() } else { backend })
     }
 }

@@ -29,7 +29,7 @@ impl Train {
     pub fn run(self) -> Result<()> {
         let recipe = Recipe::read(&self.recipe, &self.set)?;
         let backend = self.device.start()?;
-        ensure!(backend.dtype_name() != "int8", "training needs the dtype f32 or bf16");
+        ensure!(!backend.precision().is_quantized(), "training needs the dtype f32 or bf16");
         let data = self.data.unwrap_or_else(|| self.recipe.with_file_name(""));
         train::train(&recipe, &data, &self.out, backend)
     }

@@ -1,11 +1,16 @@
 // The parts of libtorch that tch does not bind. shim.rs is the safe face of this file.
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/cpu/Utils.h>
 #include <ATen/native/CPUBlas.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -13,18 +18,39 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "int8.h"
+#include "cuda_graph.h"
+
+// How flash attention takes ranges of keys is observed and not documented, so another version of
+// the operator needs a new look.
+static_assert(
+    std::string_view(at::_ops::_flash_attention_forward::schema_str) ==
+    "_flash_attention_forward(Tensor query, Tensor key, Tensor value, Tensor? cum_seq_q, "
+    "Tensor? cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, "
+    "bool return_debug_mask, *, float? scale=None, SymInt? window_size_left=None, "
+    "SymInt? window_size_right=None, Tensor? seqused_k=None, Tensor? alibi_slopes=None) -> "
+    "(Tensor output, Tensor softmax_logsumexp, Tensor rng_state, Tensor unused, "
+    "Tensor debug_attn_mask)");
+
+// Graphs that share their memory, and the stream that they are captured on. Capture refuses the
+// default stream.
+struct GraphPool {
+  c10::Device device;
+  c10::Stream stream;
+  c10::MempoolId_t memory;
+  std::vector<std::unique_ptr<CudaGraph>> graphs;
+};
 
 namespace {
 
 thread_local std::string last_error;
 
-// An exception must not unwind into Rust, so a failure is a null and a message.
+// An exception must not unwind into Rust, so a failure is a null or a false, and a message.
 template <typename Operation>
-at::Tensor *guarded(Operation operation) noexcept {
+auto guarded(Operation operation) noexcept -> decltype(operation()) {
   try {
-    return new at::Tensor(operation());
+    return operation();
   } catch (const c10::Error &error) {
     last_error = error.what_without_backtrace();
   } catch (const std::exception &error) {
@@ -32,7 +58,16 @@ at::Tensor *guarded(Operation operation) noexcept {
   } catch (...) {
     last_error = "unknown C++ exception";
   }
-  return nullptr;
+  return {};
+}
+
+// tch numbers GPUs from 0, and gives the CPU a negative index.
+c10::Device device_at(int index) {
+  return index < 0 ? c10::Device(at::kCPU) : c10::Device(at::kCUDA, index);
+}
+
+void synchronize(c10::Device device) {
+  if (device.is_cuda()) c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
 }
 
 // oneDNN compiles and keeps a kernel for each number of rows, so that number is bounded.
@@ -76,39 +111,6 @@ void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tens
   });
 }
 
-at::Tensor int8_product(const at::Tensor &input, const at::Tensor &panels, const at::Tensor &scales,
-                        const at::Tensor &bias) {
-  constexpr int64_t kWidth = int8::kPanelWidth, kRowsWorthAThread = 32;
-  const int64_t rows = input.size(0), inputs = input.size(1), outputs = bias.size(0);
-  TORCH_CHECK(inputs % 2 == 0 && outputs % kWidth == 0 && scales.sizes() == bias.sizes() &&
-                  panels.sizes() == at::IntArrayRef({outputs / kWidth, inputs / 2, kWidth, 2}),
-              "the input does not fit the packed weight");
-  check_layout({input, panels, scales, bias});
-  const at::Tensor rounded = at::empty(input.sizes(), at::kShort);
-  const at::Tensor own_scales = at::empty({rows}, at::kFloat);
-  const at::Tensor result = at::empty({rows, outputs}, at::kFloat);
-
-  const float *values = input.const_data_ptr<float>();
-  int16_t *shorts = rounded.mutable_data_ptr<int16_t>();
-  float *row_scales = own_scales.mutable_data_ptr<float>();
-  at::parallel_for(0, rows, kRowsWorthAThread, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      row_scales[row] = int8::quantize(values + row * inputs, inputs, shorts + row * inputs);
-    }
-  });
-
-  const int8::Tokens tokens{shorts, row_scales, rows, inputs / 2};
-  const int8_t *weights = panels.const_data_ptr<int8_t>();
-  const float *factors = scales.const_data_ptr<float>(), *offsets = bias.const_data_ptr<float>();
-  float *sums = result.mutable_data_ptr<float>();
-  for_each_panel(outputs / kWidth, [&](int64_t panel) {
-    const int64_t column = panel * kWidth;
-    int8::multiply(tokens, weights + column * inputs, factors + column, offsets + column,
-                   sums + column, outputs);
-  });
-  return result;
-}
-
 }  // namespace
 
 extern "C" {
@@ -129,7 +131,8 @@ at::Tensor *spanwatch_copy_to_huge_pages(const at::Tensor *source) noexcept {
     // Only a hint: where it fails, ordinary pages do.
     madvise(memory, bytes, MADV_HUGEPAGE);
     const auto unmap = [=](void *) { munmap(mapping, mapped); };
-    return at::from_blob(memory, source->sizes(), unmap, source->dtype()).copy_(*source);
+    const at::Tensor copy = at::from_blob(memory, source->sizes(), unmap, source->dtype());
+    return new at::Tensor(copy.copy_(*source));
   });
 }
 
@@ -140,34 +143,91 @@ at::Tensor *spanwatch_packed_linear(const at::Tensor *input, const at::Tensor *p
                 "expected a matrix, panels and a vector");
     at::Tensor sums = bias->expand({input->size(0), -1}).clone(at::MemoryFormat::Contiguous);
     add_product(sums, input->contiguous(), *panels);
-    return sums;
+    return new at::Tensor(sums);
   });
 }
 
-bool spanwatch_has_int8() noexcept { return int8::is_supported(); }
+bool spanwatch_has_amx() noexcept { return guarded(at::cpu::init_amx); }
 
-at::Tensor *spanwatch_int8_linear(const at::Tensor *input, const at::Tensor *panels,
-                                  const at::Tensor *scales, const at::Tensor *bias) noexcept {
+void spanwatch_configure_cuda() noexcept {
+  // On an H100, SDPA would otherwise pick cuDNN. That compiles a kernel for each new length, and
+  // its compiler needs a library that only Python's torch package preloads.
+  at::globalContext().setSDPUseCuDNN(false);
+  // Sums in bf16 would make a score depend more on its batch.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+}
+
+bool spanwatch_uses_cudnn_sdpa() noexcept { return at::globalContext().userEnabledCuDNNSDP(); }
+
+bool spanwatch_synchronize(int device) noexcept {
+  return guarded([&] { return synchronize(device_at(device)), true; });
+}
+
+bool spanwatch_upload(const int32_t *numbers, int64_t count, const at::Tensor *buffer) noexcept {
   return guarded([&] {
-    TORCH_CHECK(int8::is_supported(), "int8 needs a CPU with AVX2");
-    TORCH_CHECK(input->dim() == 2 && bias->dim() == 1, "expected a matrix and a vector");
-    return int8_product(input->contiguous(), *panels, *scales, *bias);
+    // libtorch reuses a block of pinned memory only once the copy from it has ended.
+    const at::Tensor staged =
+        at::empty({count}, at::TensorOptions(at::kInt).pinned_memory(buffer->is_cuda()));
+    std::copy_n(numbers, count, staged.mutable_data_ptr<int32_t>());
+    buffer->copy_(staged, /*non_blocking=*/true);
+    return true;
+  });
+}
+
+bool spanwatch_has_flash_attention(int device) noexcept {
+  return guarded([&] {
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow("aten::_flash_attention_forward", "")
+        .hasKernelForDispatchKey(device < 0 ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
   });
 }
 
 at::Tensor *spanwatch_flash_attention(const at::Tensor *queries, const at::Tensor *keys,
                                       const at::Tensor *values, const at::Tensor *query_starts,
                                       const at::Tensor *key_starts, const at::Tensor *key_counts,
-                                      int64_t max_queries, int64_t max_keys,
-                                      int64_t reach) noexcept {
+                                      int64_t max_queries, int64_t max_keys, int64_t reach,
+                                      at::Tensor *log_sums) noexcept {
   return guarded([&] {
     const auto window = reach < 0 ? std::nullopt : std::optional(reach);
-    return std::get<0>(at::_flash_attention_forward(
+    const auto results = at::_flash_attention_forward(
         *queries, *keys, *values, *query_starts, *key_starts, max_queries, max_keys,
         /*dropout_p=*/0.0, /*is_causal=*/false, /*return_debug_mask=*/false,
         /*scale=*/std::nullopt, /*window_size_left=*/window, /*window_size_right=*/window,
-        /*seqused_k=*/*key_counts));
+        /*seqused_k=*/*key_counts);
+    *log_sums = std::get<1>(results);
+    return new at::Tensor(std::get<0>(results));
   });
+}
+
+GraphPool *spanwatch_graph_pool_new(int index) noexcept {
+  return guarded([&] {
+    const c10::Device device = device_at(index);
+    const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getNewStream(device);
+    return new GraphPool{device, stream, CudaGraph::new_pool(), {}};
+  });
+}
+
+void spanwatch_graph_pool_free(GraphPool *pool) noexcept { delete pool; }
+
+// Adds a graph of what `pass` launches. It calls `pass` twice, and its caller keeps any error.
+bool spanwatch_graph_capture(GraphPool *pool, void (*pass)(void *), void *state) noexcept {
+  return guarded([&] {
+    synchronize(pool->device);
+    const c10::StreamGuard on_own_stream(pool->stream);
+    // Libraries allocate their workspaces at a stream's first use, which a capture forbids.
+    pass(state);
+    synchronize(pool->device);
+    auto graph = std::make_unique<CudaGraph>();
+    graph->capture_begin(pool->memory);
+    pass(state);
+    graph->capture_end();
+    pool->graphs.push_back(std::move(graph));
+    return true;
+  });
+}
+
+bool spanwatch_graph_replay(GraphPool *pool, size_t graph) noexcept {
+  return guarded([&] { return pool->graphs.at(graph)->replay(), true; });
 }
 
 }  // extern "C"

@@ -7,7 +7,7 @@ use tch::{Kind, TchError, Tensor};
 use super::xlm_roberta::BertStack;
 use super::{Inputs, Weights};
 use crate::checkpoint::{Shards, Source};
-use crate::device::{Attention, Backend};
+use crate::device::{Attention, Backend, Kernels};
 use crate::text::{Frame, Token, Tokenizer};
 
 /// What the paraphrase models were trained on, and where their library cuts a text.
@@ -30,8 +30,12 @@ impl Embedder {
             "{config}: model_type must be bert"
         );
         let shards = Shards::open(&source, "model")?;
-        let stack =
-            BertStack::new("", &config.json()?, &Weights::to_serve(&shards.tensors()?, backend))?;
+        let linear = Kernels::for_linear_layers(backend)?.linear;
+        let stack = BertStack::new(
+            "",
+            &config.json()?,
+            &Weights::to_serve(&shards.tensors()?, backend, linear),
+        )?;
         let tokenizer = source.open("tokenizer.json")?.tokenizer()?;
         let frame = tokenizer.pair_frame().unwrap_or_default();
         Ok(Self { stack, tokenizer, frame, backend })

@@ -1,33 +1,33 @@
 //! Builds an encoder's layers from named tensors.
 
 use anyhow::{Context, Result, ensure};
-use tch::{TchError, Tensor};
+use tch::{Kind, Tensor};
 
 use super::norm::Norm;
 use super::rotary::Rotary;
 use crate::checkpoint::Store;
-use crate::device::{Backend, Linear};
+use crate::device::{Backend, Linear, LinearKernel};
 
 /// Hands out layers by name, on the device.
 pub struct Weights<'a> {
     store: &'a dyn Store,
     backend: Backend,
-    build_linear: fn(Tensor, Tensor) -> Result<Linear, TchError>,
+    linear: LinearKernel,
+    /// Logits in bf16 would be too coarse for a threshold.
+    classifier_kind: Kind,
 }
 
 impl<'a> Weights<'a> {
-    pub fn to_serve(store: &'a dyn Store, backend: Backend) -> Self {
-        let build_linear = if backend.is_int8 { Linear::int8 } else { Linear::new };
-        Self { store, backend, build_linear }
+    pub fn to_serve(store: &'a dyn Store, backend: Backend, linear: LinearKernel) -> Self {
+        Self { store, backend, linear, classifier_kind: Kind::Float }
     }
 
     pub fn to_train(store: &'a dyn Store, backend: Backend) -> Self {
-        Self { store, backend, build_linear: |weight, bias| Ok(Linear::plain(weight, bias)) }
+        Self { store, backend, linear: LinearKernel::Plain, classifier_kind: backend.kind() }
     }
 
     pub fn tensor(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
-        let tensor = self.store.read(name, shape)?;
-        Ok(tensor.f_to_kind(self.backend.kind)?.f_to_device(self.backend.device)?)
+        Ok(self.backend.adopt(&self.store.read(name, shape)?)?)
     }
 
     pub fn linear(&self, module: &str, inputs: u32, outputs: u32, bias: bool) -> Result<Linear> {
@@ -42,19 +42,24 @@ impl<'a> Weights<'a> {
             biases.push(if bias {
                 self.tensor(&format!("{module}.bias"), &[outputs])?
             } else {
-                Tensor::f_zeros([i64::from(outputs)], (self.backend.kind, self.backend.device))?
+                Tensor::f_zeros([i64::from(outputs)], (self.backend.kind(), self.backend.device))?
             });
             weights.push(weight);
         }
         let weight =
             if weights.len() == 1 { weights.remove(0) } else { Tensor::f_cat(&weights, 0)? };
-        Ok((self.build_linear)(weight, Tensor::f_cat(&biases, 0)?)?)
+        Ok(Linear::new(self.linear, weight, Tensor::f_cat(&biases, 0)?)?)
     }
 
     /// Its labels are counted here, since a `config.json` with the usual two need not list them.
     pub fn classifier(&self, inputs: u32) -> Result<Linear> {
-        self.linear("classifier", inputs, 2, true)
-            .context("cannot read a token classifier with 2 labels")
+        let read = |name, shape: &[u32]| {
+            let tensor = self.store.read(name, shape);
+            let tensor = tensor.context("cannot read a token classifier with 2 labels")?;
+            anyhow::Ok(tensor.f_to_kind(self.classifier_kind)?.f_to_device(self.backend.device)?)
+        };
+        let weight = read("classifier.weight", &[2, inputs])?;
+        Ok(Linear::new(self.linear, weight, read("classifier.bias", &[2])?)?)
     }
 
     pub fn layer_norm(&self, module: &str, width: u32, epsilon: f64, bias: bool) -> Result<Norm> {

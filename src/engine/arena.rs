@@ -1,49 +1,65 @@
 //! Hands out contiguous byte ranges of the cache.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Arena {
     /// The end of each free range, by its start. No two touch.
     holes: BTreeMap<usize, usize>,
+    /// The same ranges, as length and start.
+    by_length: BTreeSet<(usize, usize)>,
     size: usize,
 }
 
 impl Arena {
     pub fn new(size: usize) -> Self {
-        Self { holes: BTreeMap::from([(0, size)]), size }
+        Self { holes: BTreeMap::from([(0, size)]), by_length: BTreeSet::from([(size, 0)]), size }
     }
 
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Takes the lowest range that fits, which keeps the top free for long prompts.
+    /// Takes from the smallest hole that fits, so that short windows do not break up large holes.
     pub fn allocate(&mut self, bytes: usize, alignment: usize) -> Option<Range<usize>> {
-        let (hole, taken) = self.holes.iter().find_map(|(&start, &end)| {
+        let (hole, taken) = self.by_length.range((bytes, 0)..).find_map(|&(length, start)| {
             let first = start.next_multiple_of(alignment);
-            (first + bytes <= end).then_some((start..end, first..first + bytes))
+            (first + bytes <= start + length)
+                .then_some((start..start + length, first..first + bytes))
         })?;
-        self.holes.remove(&hole.start);
-        for rest in [hole.start..taken.start, taken.end..hole.end] {
-            if !rest.is_empty() {
-                self.holes.insert(rest.start, rest.end);
-            }
-        }
+        self.take_hole(hole.start);
+        self.add_hole(hole.start..taken.start);
+        self.add_hole(taken.end..hole.end);
         Some(taken)
     }
 
-    /// Takes a range back, and returns the whole hole that it is now a part of.
-    pub fn free(&mut self, range: Range<usize>) -> Range<usize> {
-        let end = self.holes.remove(&range.end).unwrap_or(range.end);
-        let before = self.holes.range(..range.start).next_back();
-        let start = match before {
+    pub fn free(&mut self, range: Range<usize>) {
+        let end = self.take_hole(range.end).unwrap_or(range.end);
+        let start = match self.holes.range(..range.start).next_back() {
             Some((&start, &end)) if end == range.start => start,
             _ => range.start,
         };
-        self.holes.insert(start, end);
-        start..end
+        self.take_hole(start);
+        self.add_hole(start..end);
+    }
+
+    pub fn holes(&self) -> impl Iterator<Item = Range<usize>> {
+        self.holes.iter().map(|(&start, &end)| start..end)
+    }
+
+    fn add_hole(&mut self, hole: Range<usize>) {
+        if !hole.is_empty() {
+            self.holes.insert(hole.start, hole.end);
+            self.by_length.insert((hole.len(), hole.start));
+        }
+    }
+
+    /// Removes the hole that starts there, if any, and returns its end.
+    fn take_hole(&mut self, start: usize) -> Option<usize> {
+        let end = self.holes.remove(&start)?;
+        self.by_length.remove(&(end - start, start));
+        Some(end)
     }
 }
 
@@ -76,8 +92,8 @@ mod tests {
                     held.push(range);
                 }
                 if let Some(index) = freed.filter(|_| !held.is_empty()) {
-                    let hole = arena.free(held.swap_remove(index.index(held.len())));
-                    prop_assert!(!held.iter().any(|other| overlap(other, &hole)));
+                    arena.free(held.swap_remove(index.index(held.len())));
+                    prop_assert!(!arena.holes().any(|hole| held.iter().any(|it| overlap(it, &hole))));
                 }
             }
             for range in held {

@@ -1,51 +1,49 @@
 //! The models that serve, by name, and the changes to them.
 //!
 //! Changes run one at a time, in the order in which they came. Each does its slow part aside, then
-//! switches under a lock that is held for a moment.
+//! replaces the table in one step, so calls read it without a lock.
 
 mod error;
 mod table;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use arc_swap::ArcSwap;
 use tokio::task;
 
 pub use error::Error;
 pub use table::Listing;
 
-use super::Served;
-use super::disposal::Disposal;
+use super::{Engine, Served};
 use crate::checkpoint::{AllowedSources, ModelSpec, check_name};
-use crate::device::Backend;
 use crate::settings::ModelSet;
 use crate::telemetry;
 use crate::text::Language;
 use table::Table;
 
 pub struct Registry {
-    table: Mutex<Table>,
+    table: ArcSwap<Table>,
     /// What the settings asked for and got. Whoever holds it may make changes.
     applied: Arc<tokio::sync::Mutex<ModelSet>>,
-    backends: Vec<Backend>,
     allowed: AllowedSources,
-    /// Declared after the table, whose models it frees.
-    disposal: Disposal,
+    engine: Arc<Engine>,
 }
 
 impl Registry {
-    /// Blocks until every model of `model_set` is ready, or one fails.
+    /// Blocks until every model of the set is ready, or one fails.
     pub fn start(
         model_set: ModelSet,
         allowed: AllowedSources,
-        backends: Vec<Backend>,
+        engine: Arc<Engine>,
     ) -> anyhow::Result<Self> {
         let registry = Self {
-            table: Mutex::new(Table::new(model_set.default.clone(), model_set.languages.clone())),
+            table: ArcSwap::from_pointee(Table::new(
+                model_set.default.clone(),
+                model_set.languages.clone(),
+            )),
             applied: Arc::new(model_set.clone().into()),
-            backends,
             allowed,
-            disposal: Disposal::start()?,
+            engine,
         };
         for spec in model_set.models.into_values() {
             registry.install(spec, false)?;
@@ -53,22 +51,13 @@ impl Registry {
         Ok(registry)
     }
 
-    /// The devices that every model is on, as the setting lists them.
-    pub fn device_names(&self) -> String {
-        self.backends.iter().map(Backend::device_name).collect::<Vec<_>>().join(",")
-    }
-
-    pub fn dtype_name(&self) -> &'static str {
-        self.backends[0].dtype_name()
-    }
-
     /// The model of this name; without one, that of the language, or else the default.
     pub fn pick(&self, name: &str, language: &Language) -> Result<Arc<Served>, Error> {
-        self.table.lock().pick(name, language)
+        self.table.load().pick(name, language)
     }
 
     pub fn list(&self) -> Vec<Listing> {
-        self.table.lock().list()
+        self.table.load().list()
     }
 
     /// Here and below, an empty name means the default model's.
@@ -78,7 +67,7 @@ impl Registry {
         as_default: bool,
     ) -> Result<Listing, Error> {
         self.change(move |this, _| {
-            let known = this.table.lock().resolve(&spec.name);
+            let known = this.table.load().resolve(&spec.name);
             let name = match known {
                 Ok(name) => name,
                 Err(_) => check_name(&spec.name).map(|()| spec.name).map_err(Error::Invalid)?,
@@ -90,7 +79,7 @@ impl Registry {
 
     pub async fn roll_back(self: &Arc<Self>, name: String) -> Result<Listing, Error> {
         self.change(move |this, _| {
-            let previous = this.table.lock().previous(&name)?;
+            let previous = this.table.load().previous(&name)?;
             this.install(previous, false)
         })
         .await
@@ -122,7 +111,7 @@ impl Registry {
         for (name, spec) in &wanted.models {
             // An admin may have unloaded a model that calls are now to be sent to.
             let is_needed = default.into_iter().chain(wanted.languages.values()).any(|n| n == name);
-            let is_missing = is_needed && self.table.lock().resolve(name).is_err();
+            let is_missing = is_needed && self.table.load().resolve(name).is_err();
             if is_missing || applied.models.get(name) != Some(spec) {
                 match self.install(spec.clone(), false) {
                     Ok(_) => drop(applied.models.insert(name.clone(), spec.clone())),
@@ -134,7 +123,7 @@ impl Registry {
         if !failures.is_empty() {
             return failures;
         }
-        self.table.lock().route(default.cloned(), wanted.languages.clone());
+        self.edit(|table| table.route(default.cloned(), wanted.languages.clone()));
         applied.default.clone_from(&wanted.default);
         applied.models.retain(|name, _| {
             wanted.models.contains_key(name)
@@ -150,26 +139,38 @@ impl Registry {
     }
 
     fn install(&self, spec: ModelSpec, as_default: bool) -> Result<Listing, Error> {
-        let loaded = Served::load(&spec, &self.allowed, &self.backends, self.disposal.chute());
+        let loaded = Served::load(&self.engine, &spec, &self.allowed);
         let loaded = loaded.inspect_err(|_| telemetry::count_failed_load());
         let model = loaded.map_err(|cause| Error::Load { name: spec.name.clone(), cause })?;
         telemetry::count_load(&spec.name);
-        let listing = self.table.lock().insert(spec, Arc::new(model), as_default);
-        let detector = &listing.detector;
+        let listing = self.edit(|table| table.insert(spec, Arc::new(model), as_default));
+        let Listing { detector, execution, .. } = &listing;
+        for (kernel, cause) in execution.fallbacks() {
+            tracing::warn!(model = %detector.name, %kernel, cause, "a fast path is not used");
+        }
         tracing::info!(
             model = %detector.name,
             source = ?detector.source.to_string(),
             digest = %detector.digest,
             layout = %detector.layout.name(),
-            device = %self.device_names(),
-            dtype = %self.dtype_name(),
+            device = %execution.devices,
+            dtype = %execution.dtype,
+            kernels = %execution.kernels.join(","),
             "model loaded"
         );
         Ok(listing)
     }
 
+    /// Only one change runs at a time, so none is lost between the read and the write.
+    fn edit<T>(&self, edit: impl FnOnce(&mut Table) -> T) -> T {
+        let mut table = Table::clone(&self.table.load());
+        let result = edit(&mut table);
+        self.table.store(Arc::new(table));
+        result
+    }
+
     fn remove(&self, name: &str) -> Result<(), Error> {
-        self.table.lock().remove(name)?;
+        self.edit(|table| table.remove(name))?;
         tracing::info!(model = %name, "model unloaded");
         Ok(())
     }

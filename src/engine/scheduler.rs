@@ -1,331 +1,202 @@
-//! Who gets cache, and what goes into the next forward pass. Policy only: no tensors, no clock.
+//! One device's policy: who is admitted, who holds cache, and what goes into the next step. It has
+//! no tensors and reads no clock, so a test can drive it with a fake device.
 //!
-//! There is no batching timer. Whenever the device is free, streams line up by urgency and take
-//! one segment each, round after round, until the step is full. So load sets the batch size, and a
-//! long prompt costs the others one window a round. A step runs the model of the first in line; `M`
-//! stands for a model, of which only the identity matters here.
+//! There is no batching timer. Whenever the device is free, a step takes what waits, so load sets
+//! the batch size. Every change to a stream ends in [`Scheduler::reindex`], which keeps the queues
+//! in order. So nothing here looks at the streams that a step leaves out.
 
-use std::collections::BTreeMap;
+mod admission;
+mod batching;
+mod load;
+mod queues;
+mod stream;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::mem;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc::UnboundedSender;
+pub use admission::{NewStream, Role};
 
-use super::arena::Arena;
-use super::queue::{Purpose, Queue};
-use super::step::{Piece, Step};
-use super::work::Delivery;
-use super::{Error, Outcome, Work};
-use crate::device::{CacheShape, Region};
-use crate::telemetry;
+use super::cache_manager::CacheManager;
+use super::work::{Error, ModelId, StreamId, Work};
+use batching::RunningStep;
+use load::Load;
+use queues::{Priority, Queues};
+use stream::{Indexed, Stream};
 
-/// Closed sentences go before a prompt until the prompt has waited this many steps longer.
-const PROMPT_HANDICAP: u64 = 2;
-/// A draft that found no room in this many steps is skipped, so that its chunk is answered.
-const OPEN_PATIENCE: u64 = 4;
-
-pub type StreamId = u64;
+/// A prompt prefills this many steps' tokens before it lets others of its length have a turn. Equal
+/// prompts then finish one after another, and not all at the end.
+const PREFILL_QUANTUM_STEPS: usize = 4;
+/// Since streams take turns, none counts for more than this part of the limit on the wait. So it
+/// takes this many long prompts to have a call refused.
+const STREAMS_TO_OVERLOAD: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub cache_bytes: usize,
     pub step_tokens: usize,
+    pub max_wait: Duration,
     pub max_backlog_steps: usize,
     pub evict_after: Duration,
 }
 
-struct Stream<M> {
-    model: M,
-    queue: Queue,
-    shape: CacheShape,
-    /// `None` while it is evicted, or if it needs no cache.
-    region: Option<Region>,
-    deliveries: UnboundedSender<Delivery>,
-    /// The first step that its waiting work could have joined.
-    waiting_since: u64,
-    /// When that work began to wait.
-    queued_at: Instant,
-    /// When it last sent or got anything; `None` while it is in a running step.
-    active_at: Option<Instant>,
-}
-
-impl<M> Stream<M> {
-    fn bytes(&self) -> usize {
-        self.queue.slots() * self.shape.slot_bytes()
-    }
-
-    fn held_bytes(&self) -> Option<Range<usize>> {
-        self.region.map(|region| region.first_byte..region.first_byte + self.bytes())
-    }
-
-    fn is_evicted(&self) -> bool {
-        self.region.is_none() && self.queue.slots() > 0
-    }
-
-    fn needs_region(&self) -> bool {
-        self.is_evicted() && self.queue.has_blocks()
-    }
-
-    fn next(&self, step: u64) -> Option<(Purpose, usize)> {
-        self.queue.peek(step).filter(|_| !self.is_evicted())
-    }
-
-    /// Its place in line, lowest first, if it has work for `step`.
-    fn rank(&self, step: u64) -> Option<(bool, u64)> {
-        let (purpose, _) = self.next(step)?;
-        let handicap = if self.queue.has_closed() { 0 } else { PROMPT_HANDICAP };
-        // Drafts that took turns would all be skipped half done.
-        let since = if self.queue.is_amid_draft() { 0 } else { self.waiting_since + handicap };
-        Some((purpose == Purpose::Provisional, since))
-    }
-
-    fn deliver(&self, delivery: Delivery) {
-        // A lane that is gone has no use for it.
-        let _ = self.deliveries.send(delivery);
-    }
-}
-
-pub struct Scheduler<M> {
+pub struct Scheduler {
     policy: Policy,
-    arena: Arena,
-    streams: BTreeMap<StreamId, Stream<M>>,
-    freed: Vec<Range<usize>>,
-    next_id: StreamId,
+    cache: CacheManager,
+    models: BTreeMap<ModelId, Queues>,
+    streams: HashMap<StreamId, Stream>,
+    load: Load,
+    /// The streams that hold cache.
+    resident: BTreeSet<StreamId>,
+    /// Those of them that have nothing to do, the longest silent first.
+    idle: BTreeSet<(Instant, StreamId)>,
+    /// The evicted streams that have work, each with when it began to wait for room.
+    waiting: BTreeMap<StreamId, Instant>,
+    next_retry: Option<Instant>,
+    /// The steps that the device has been given, in order.
+    running: VecDeque<RunningStep>,
     next_step: u64,
-    stopped: bool,
+    is_stopped: bool,
 }
 
-impl<M: Clone + PartialEq> Scheduler<M> {
+impl Scheduler {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
-            arena: Arena::new(policy.cache_bytes),
-            streams: BTreeMap::new(),
-            freed: Vec::new(),
-            next_id: 0,
-            next_step: 0,
-            stopped: false,
+            cache: CacheManager::new(policy.cache_bytes),
+            models: BTreeMap::new(),
+            streams: HashMap::new(),
+            load: Load::default(),
+            resident: BTreeSet::new(),
+            idle: BTreeSet::new(),
+            waiting: BTreeMap::new(),
+            next_retry: None,
+            running: VecDeque::new(),
+            next_step: 1,
+            is_stopped: false,
         }
     }
 
-    pub fn admit(
-        &mut self,
-        model: M,
-        queue: Queue,
-        shape: CacheShape,
-        deliveries: UnboundedSender<Delivery>,
-        now: Instant,
-    ) -> Result<StreamId, Error> {
-        let waiting_since = self.next_step;
-        let mut stream = Stream {
-            model,
-            queue,
-            shape,
-            region: None,
-            deliveries,
-            waiting_since,
-            queued_at: now,
-            active_at: Some(now),
-        };
-        if self.stopped {
-            return Err(Error::Stopped);
-        }
-        if stream.bytes() > self.arena.size() {
-            return Err(Error::LargerThanCache {
-                needed_mib: stream.bytes().div_ceil(1 << 20),
-                budget_mib: self.arena.size() >> 20,
-            });
-        }
-        if self.backlog_steps() >= self.policy.max_backlog_steps {
-            return Err(Error::Backlog);
-        }
-        if let slots @ 1.. = stream.queue.slots() {
-            // Streams that were already admitted come first.
-            if self.awaits_room() {
-                return Err(Error::CacheFull);
-            }
-            stream.region = Some(self.reserve(slots, shape, now).ok_or(Error::CacheFull)?);
-        }
-        self.next_id += 1;
-        self.streams.insert(self.next_id, stream);
-        Ok(self.next_id)
+    /// `token_time` is a first estimate of what a token takes in a full step.
+    pub fn add_model(&mut self, model: ModelId, token_time: Duration) {
+        self.models.insert(model, Queues::new(token_time));
     }
 
+    /// Its streams must have been removed.
+    pub fn remove_model(&mut self, model: ModelId) {
+        self.models.remove(&model);
+        self.cache.forget_model(model);
+    }
+
+    /// Queues `work`. Even empty work shows that the stream is not silent.
     pub fn submit(&mut self, id: StreamId, work: Work, now: Instant) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
-        if !stream.needs_region() && stream.next(self.next_step).is_none() {
-            (stream.waiting_since, stream.queued_at) = (self.next_step, now);
+        stream.active_at = now;
+        stream.push(work);
+        if stream.is_evicted() && stream.has_blocks() && !self.waiting.contains_key(&id) {
+            self.restore(id, now, now);
         }
-        stream.active_at = stream.active_at.and(Some(now));
-        stream.queue.push(work);
+        self.reindex(id, now);
     }
 
-    /// The stream's region can be given out at once: its next owner writes only in later steps.
+    /// Frees the stream's cache and drops its queued work.
     pub fn remove(&mut self, id: StreamId) {
-        self.evict(id);
-        self.streams.remove(&id);
+        let Some(mut stream) = self.streams.remove(&id) else { return };
+        stream.evict(&mut self.cache);
+        let Indexed { ticket, idle_since, load } = stream.indexed;
+        if let Some((ticket, queues)) = ticket.zip(self.models.get_mut(&stream.model)) {
+            queues.remove(id, ticket);
+        }
+        if let Some(since) = idle_since {
+            self.idle.remove(&(since, id));
+        }
+        self.load -= load;
+        self.resident.remove(&id);
+        self.waiting.remove(&id);
     }
 
     /// Ends every stream, and refuses new ones.
     pub fn stop(&mut self) {
-        self.stopped = true;
-        while let Some(&id) = self.streams.keys().next() {
+        self.is_stopped = true;
+        for id in Vec::from_iter(self.streams.keys().copied()) {
             self.remove(id);
         }
     }
 
-    pub fn is_stopped(&self) -> bool {
-        self.stopped
+    /// When [`Self::next_step`] may have news even if nothing else has happened.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.next_retry.into_iter().chain(self.look_ahead_at()).min()
     }
 
-    /// Lower is less: the steps of work that wait, then the open streams.
-    pub fn load(&self) -> (usize, usize) {
-        (self.backlog_steps(), self.streams.len())
+    pub fn cache(&self) -> &CacheManager {
+        &self.cache
     }
 
-    /// Whether an evicted stream has work, which time alone may make room for.
-    pub fn awaits_room(&self) -> bool {
-        self.streams.values().any(Stream::needs_region)
-    }
-
-    /// The cache that was freed since the last call. Release it before the next step runs.
+    /// The cache that has fallen free. Release it before the next step runs.
     pub fn take_freed(&mut self) -> Vec<Range<usize>> {
-        mem::take(&mut self.freed)
+        self.cache.take_freed()
     }
 
-    /// The next step, or `None` if nothing can run. The one before must have been completed.
-    pub fn plan(&mut self, now: Instant) -> Option<Step<M>> {
-        self.restore_evicted(now);
-        let step = self.next_step;
-        let mut line: Vec<_> = (self.streams.iter_mut())
-            .filter_map(|(&id, stream)| Some((stream.rank(step)?, id, stream)))
-            .collect();
-        line.sort_by_key(|(rank, ..)| *rank);
-        let model = line.first()?.2.model.clone();
-        line.retain(|(.., stream)| stream.model == model);
+    fn fail(&mut self, id: StreamId, error: Error) {
+        self.streams.get(&id).inspect(|stream| stream.deliver(Err(error)));
+        self.remove(id);
+    }
 
-        let (mut pieces, mut streams, mut tokens) = (Vec::new(), 0, 0);
-        while !line.is_empty() {
-            line.retain_mut(|(_, id, stream)| {
-                // The first segment always goes in, so that none is too large ever to run.
-                let fits = |&(_, size): &(_, usize)| {
-                    tokens + size <= self.policy.step_tokens || tokens == 0
+    /// Enters a stream where its present state puts it.
+    fn reindex(&mut self, id: StreamId, now: Instant) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let queues = self.models.get_mut(&stream.model).expect("a model outlives its streams");
+        let Policy { step_tokens, max_wait, .. } = self.policy;
+        let old = mem::take(&mut stream.indexed);
+        let next = stream.peek(&self.cache, self.next_step);
+
+        let priority = next.map(|(priority, _)| priority);
+        let mut ticket = old.ticket.filter(|it| Some(it.priority) == priority && it.quantum > 0);
+        if ticket.is_none() {
+            old.ticket.inspect(|&ticket| queues.remove(id, ticket));
+            ticket = next.map(|(priority, size)| {
+                let quantum = match priority {
+                    Priority::Settled => size,
+                    Priority::Prefill => {
+                        let limit = PREFILL_QUANTUM_STEPS * step_tokens;
+                        let sizes = stream.wanted_windows(&self.cache).map(|it| it.ids.len());
+                        sum_up_to(sizes, limit).max(size)
+                    }
+                    // Drafts of several passes that took turns would all be skipped half done.
+                    Priority::Provisional => stream.draft_tokens(),
                 };
-                let Some((purpose, size)) = stream.next(step).filter(fits) else { return false };
-                let Some((segment, serial)) = stream.queue.pop(step, stream.region) else {
-                    return false;
-                };
-                telemetry::count_model_tokens(purpose.name(), size);
-                tokens += size;
-                pieces.push(Piece { stream: *id, serial, segment });
-                stream.waiting_since = step + 1;
-                if stream.active_at.take().is_some() {
-                    telemetry::record_queue_wait(now.duration_since(stream.queued_at));
-                    streams += 1;
-                }
-                true
+                queues.push(id, priority, quantum, self.next_step, now)
             });
         }
-        self.skip_stale_drafts();
-        self.next_step += 1;
-        telemetry::record_batch(streams, tokens);
-        Some(Step { model, pieces })
-    }
 
-    /// Hands out a step's results, and removes the streams that failed.
-    pub fn complete(&mut self, deliveries: BTreeMap<StreamId, Delivery>, now: Instant) {
-        for (id, delivery) in deliveries {
-            let Some(stream) = self.streams.get_mut(&id) else { continue };
-            (stream.active_at, stream.queued_at) = (Some(now), now);
-            match delivery {
-                Ok(outcomes) if outcomes.is_empty() => {}
-                Ok(outcomes) => stream.deliver(Ok(outcomes)),
-                Err(error) => {
-                    stream.deliver(Err(error));
-                    self.remove(id);
-                }
-            }
+        let is_idle = next.is_none() && !stream.has_blocks() && stream.running_steps == 0;
+        let idle_since = (is_idle && stream.holds_cache()).then_some(stream.active_at);
+        if idle_since != old.idle_since {
+            old.idle_since.inspect(|&since| _ = self.idle.remove(&(since, id)));
+            self.idle.extend(idle_since.map(|since| (since, id)));
         }
-    }
 
-    /// How many steps a newcomer could wait behind. No stream counts for more than one, since
-    /// streams take turns.
-    fn backlog_steps(&self) -> usize {
-        let step = self.policy.step_tokens;
-        let resident = self.streams.values().filter(|stream| !stream.is_evicted());
-        resident.map(|stream| stream.queue.backlog(step)).sum::<usize>() / step
-    }
-
-    fn skip_stale_drafts(&mut self) {
-        let step = self.next_step;
-        for stream in self.streams.values_mut() {
-            if matches!(stream.next(step), Some((Purpose::Provisional, _)))
-                && step + 1 - stream.waiting_since >= OPEN_PATIENCE
-            {
-                telemetry::count_skipped_update();
-                let skipped = stream.queue.skip_draft();
-                stream.deliver(Ok(skipped
-                    .map(|serial| Outcome { serial, probabilities: None })
-                    .collect()));
-            }
-        }
-    }
-
-    fn restore_evicted(&mut self, now: Instant) {
-        let mut waiting: Vec<_> = (self.streams.iter())
-            .filter(|(_, stream)| stream.needs_region())
-            .map(|(&id, stream)| (stream.waiting_since, id, stream.queue.slots(), stream.shape))
-            .collect();
-        waiting.sort_by_key(|(since, ..)| *since);
-        for (_, id, slots, shape) in waiting {
-            // Stopping at the first that does not fit keeps small streams from starving it.
-            let Some(region) = self.reserve(slots, shape, now) else { return };
-            self.streams.entry(id).and_modify(|stream| stream.region = Some(region));
-        }
-    }
-
-    /// Finds room for `slots`, evicting silent streams if, and only if, that makes enough.
-    fn reserve(&mut self, slots: usize, shape: CacheShape, now: Instant) -> Option<Region> {
-        let allocate =
-            |arena: &mut Arena| arena.allocate(slots * shape.slot_bytes(), shape.row_bytes());
-        let range = allocate(&mut self.arena).or_else(|| {
-            let silent = self.silent_streams(now);
-            let mut trial = self.arena.clone();
-            let last = silent.iter().position(|(_, held)| {
-                trial.free(held.clone());
-                allocate(&mut trial).is_some()
-            })?;
-            for (id, _) in &silent[..=last] {
-                self.evict(*id);
-                telemetry::count_eviction();
-            }
-            allocate(&mut self.arena)
-        })?;
-        telemetry::add_cache_used(range.len() as f64);
-        Some(Region { first_byte: range.start, slots })
-    }
-
-    /// The streams that may be evicted with the cache that they hold, the longest silent first.
-    fn silent_streams(&self, now: Instant) -> Vec<(StreamId, Range<usize>)> {
-        let mut silent: Vec<_> = (self.streams.iter())
-            .filter(|(_, stream)| stream.next(self.next_step).is_none())
-            .filter_map(|(&id, stream)| Some((stream.active_at?, id, stream.held_bytes()?)))
-            .filter(|(since, ..)| now.duration_since(*since) >= self.policy.evict_after)
-            .collect();
-        silent.sort_by_key(|(since, ..)| *since);
-        silent.into_iter().map(|(_, id, held)| (id, held)).collect()
-    }
-
-    fn evict(&mut self, id: StreamId) {
-        let Some(stream) = self.streams.get_mut(&id) else { return };
-        let Some(held) = stream.held_bytes() else { return };
-        stream.region = None;
-        stream.queue.forget_cache();
-        telemetry::add_cache_used(-(held.len() as f64));
-        self.freed.push(self.arena.free(held));
+        let backlog = stream.backlog_tokens();
+        let load = Load {
+            wait: queues.time_for(backlog).min(max_wait / STREAMS_TO_OVERLOAD),
+            backlog_tokens: backlog.min(step_tokens),
+            draft_tokens: stream.draft_tokens(),
+        };
+        self.load -= old.load;
+        self.load += load;
+        stream.indexed = Indexed { ticket, idle_since, load };
     }
 }
 
+/// The sum of `sizes`, read no further than `limit`.
+fn sum_up_to(mut sizes: impl Iterator<Item = usize>, limit: usize) -> usize {
+    sizes.try_fold(0, |sum, size| Some(sum + size).filter(|&sum| sum < limit)).unwrap_or(limit)
+}
+
+#[cfg(test)]
+mod fake;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

@@ -1,64 +1,121 @@
-//! A model that is loaded and warm. The registry and each of its streams hold it alive.
+//! A model that is loaded and warm on every device. The registry and each of its streams hold it
+//! alive.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{iter, ptr, thread};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
 
-use anyhow::{Result, anyhow, ensure};
-use parking_lot::Mutex;
+use anyhow::{Context, Result, anyhow};
 
-use super::disposal::Chute;
-use super::queue::Queue;
-use super::{Block, Work};
+use super::event_loop::Command;
+use super::work::ModelId;
+use super::worker::{Job, Warmed};
+use super::{Engine, Prefix, Sharing};
 use crate::checkpoint::{AllowedSources, ModelSpec};
-use crate::device::{Backend, Batch, Cache, ForwardError, Region, trim_heap};
+use crate::device::{KernelCheck, trim_heap};
 use crate::model::{Detector, Model};
-use crate::text::{Layout, Prompt, Token};
+use crate::text::Prompt;
 
 pub struct Served {
-    /// `None` only once it is being dropped.
-    parts: Option<Parts>,
+    pub detector: Arc<Detector>,
+    pub execution: Arc<Execution>,
     open_streams: AtomicUsize,
-    chute: Chute,
+    /// Declared last, so that a worker, and not a thread of the async runtime, frees the detector.
+    loaded: Loaded,
 }
 
-struct Parts {
-    /// A copy for each worker, which alone locks it. The lock is what lets other threads hold it.
-    copies: Vec<Mutex<Model>>,
-    detector: Arc<Detector>,
+/// Where and how a model runs.
+pub struct Execution {
+    /// As the setting lists them.
+    pub devices: String,
+    pub dtype: &'static str,
+    /// Those in use on any device, as `operation=kernel`.
+    pub kernels: Vec<String>,
+    pub checks: Vec<KernelCheck>,
+}
+
+impl Execution {
+    /// Each fast path that failed its check, as `operation=kernel`, with the cause.
+    pub fn fallbacks(&self) -> impl Iterator<Item = (String, &str)> {
+        self.checks
+            .iter()
+            .filter_map(|check| Some((check.name(), check.outcome.as_ref().err()?.as_str())))
+    }
+}
+
+/// Unloads the model when it is dropped.
+struct Loaded {
+    id: ModelId,
+    commands: mpsc::Sender<Command>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let _ = self.commands.send(Command::RemoveModel(self.id));
+    }
 }
 
 impl Served {
     /// Blocks until the model is ready.
     pub(super) fn load(
+        engine: &Engine,
         spec: &ModelSpec,
         allowed: &AllowedSources,
-        backends: &[Backend],
-        chute: Chute,
     ) -> Result<Self> {
-        let load = || {
-            let (copies, detector) = Model::load(spec, allowed, backends)?;
-            for (copy, &backend) in copies.iter().zip(backends) {
-                probe(copy, &detector, backend)?;
-            }
-            Ok(Parts {
-                copies: copies.into_iter().map(Mutex::new).collect(),
-                detector: Arc::new(detector),
-            })
-        };
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let backends = engine.backends();
         // OpenMP gives each calling thread a team that lasts as long as that thread, and all teams
         // wake more slowly while they outnumber the cores. So a load has a thread of its own.
-        let parts: Result<Parts> = thread::scope(|scope| {
+        let read: Result<_> = thread::scope(|scope| {
             let thread = thread::Builder::new().name("spanwatch-load".into());
-            thread.spawn_scoped(scope, load)?.join().map_err(|_| anyhow!("loading it panicked"))?
+            let read = thread.spawn_scoped(scope, || Model::load(spec, allowed, &backends))?.join();
+            read.map_err(|_| anyhow!("loading it panicked"))?
         });
         // Merging and packing leave their temporaries scattered among the weights.
         trim_heap();
-        Ok(Self { parts: Some(parts?), open_streams: AtomicUsize::new(0), chute })
+        let (copies, detector) = read.map(|(copies, detector)| (copies, Arc::new(detector)))?;
+
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let loaded = Loaded { id, commands: engine.commands.clone() };
+        let warm_up = |(model, worker): (Model, &mpsc::Sender<Job>)| {
+            let (reply, warmed) = mpsc::channel();
+            let _ = worker.send(Job::Load { id, model, detector: Arc::clone(&detector), reply });
+            warmed.recv().context("the device's thread has stopped")?
+        };
+        let workers = engine.workers.iter().map(|worker| &worker.jobs);
+        let warmed: Vec<Warmed> =
+            copies.into_iter().zip(workers).map(warm_up).collect::<Result<_>>()?;
+
+        let mut kernels = Vec::new();
+        for name in warmed.iter().flat_map(|warmed| &warmed.kernels) {
+            if !kernels.contains(name) {
+                kernels.push(name.clone());
+            }
+        }
+        let execution = Arc::new(Execution {
+            devices: Vec::from_iter(backends.iter().map(|it| it.device_name())).join(","),
+            dtype: warmed[0].precision.name(),
+            kernels,
+            checks: warmed.iter().flat_map(|warmed| warmed.checks.clone()).collect(),
+        });
+        let served = Self { detector, execution, open_streams: AtomicUsize::new(0), loaded };
+        served.send(Command::AddModel(id, warmed.iter().map(|warmed| warmed.token_time).collect()));
+        Ok(served)
     }
 
-    pub fn detector(&self) -> &Arc<Detector> {
-        &self.parts().detector
+    /// Cuts and hashes a prompt for this model.
+    pub fn prefix(&self, prompt: &Prompt, sharing: Sharing) -> Prefix {
+        let Detector { digest, layout, .. } = &*self.detector;
+        // Two loads of the same files can share windows, unless one has fallen back to kernels that
+        // lay them out differently.
+        let fallbacks: String = self.execution.fallbacks().map(|(name, _)| name).collect();
+        Prefix::new(
+            &format!("{digest} {fallbacks}"),
+            layout,
+            self.detector.slot_bytes(),
+            prompt,
+            sharing,
+        )
     }
 
     pub fn open_streams(&self) -> usize {
@@ -73,54 +130,12 @@ impl Served {
         self.open_streams.fetch_sub(1, Ordering::Relaxed);
     }
 
-    pub(super) fn score(
-        &self,
-        worker: usize,
-        batch: &Batch,
-        cache: &Cache,
-    ) -> Result<Vec<f32>, ForwardError> {
-        self.parts().copies[worker].lock().score(batch, cache)
+    pub(super) fn id(&self) -> ModelId {
+        self.loaded.id
     }
 
-    fn parts(&self) -> &Parts {
-        self.parts.as_ref().expect("only drop takes the parts")
+    /// If the engine has stopped, whoever waits for a reply learns that from the dropped command.
+    pub(super) fn send(&self, command: Command) {
+        let _ = self.loaded.commands.send(command);
     }
-}
-
-/// Two loads of the same files are two models.
-impl PartialEq for Served {
-    fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self, other)
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        self.chute.discard(self.parts.take());
-    }
-}
-
-/// Scores one sentence, which makes libtorch prepare its kernels and exposes broken weights.
-fn probe(model: &Model, detector: &Detector, backend: Backend) -> Result<()> {
-    let mut ids = Token::ids(&detector.tokenizer.encode("The bridge opened in 1931.")?);
-    ensure!(!ids.is_empty(), "its tokenizer gives no tokens for a sentence");
-    let prompt = Prompt { ids: ids[..1].to_vec(), evidence: 0..1 };
-    match &detector.layout {
-        Layout::Incremental(layout) => ids.truncate(layout.block_tokens()),
-        Layout::Pair(layout) => {
-            let plan = layout.plan(&prompt, ids.len(), 1);
-            ids = layout.sequence(&prompt, &plan.prompt_windows[0], &ids[..plan.judged_tokens()]);
-        }
-    }
-    let tokens = ids.len();
-    let mut queue = Queue::new(&detector.layout, &prompt.ids);
-    queue.push(Work { closed: vec![Block { serial: 0, slot: 0, ids }], open: Vec::new() });
-
-    let region = Region { first_byte: 0, slots: queue.slots().max(1) };
-    let cache = Cache::new(region.slots * detector.cache_shape.slot_bytes(), backend)?;
-    let segments = iter::from_fn(|| Some(queue.pop(0, Some(region))?.0));
-    let scores = model.score(&Batch::new(segments.collect()), &cache)?;
-    ensure!(scores.len() == tokens, "it gives {} scores for {tokens} tokens", scores.len());
-    ensure!(scores.iter().all(|score| score.is_finite()), "its weights give NaN scores");
-    Ok(())
 }

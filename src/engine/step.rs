@@ -1,63 +1,88 @@
 //! One turn of the device: what goes through the model, and whom the results are for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::scheduler::StreamId;
-use super::work::Delivery;
-use super::{Error, Outcome};
+use super::prefix::WindowKey;
+use super::work::{Delivery, Error, ModelId, Outcome, StreamId};
 use crate::device::{Batch, Segment};
 
-pub struct Step<M> {
-    pub model: M,
+pub struct Step {
+    pub model: ModelId,
     /// None depends on one after it.
-    pub pieces: Vec<Piece>,
+    pub items: Vec<Item>,
 }
 
-pub struct Piece {
+pub struct Item {
     pub stream: StreamId,
-    /// `None` for a segment that only fills the cache.
-    pub serial: Option<u64>,
+    pub output: Output,
     pub segment: Segment,
 }
 
-impl<M> Step<M> {
-    /// Gives a delivery for each stream in the step, normally from one call of `score`.
+/// What a segment is run for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// The keys and values of a prompt window, which other streams may read too.
+    Window(WindowKey),
+    /// Those of a block that was scored before its stream was evicted.
+    Page,
+    /// The scores of the block with this serial.
+    Scores(u64),
+}
+
+#[derive(Default)]
+pub struct StepResult {
+    /// One for each stream in the step.
+    pub deliveries: BTreeMap<StreamId, Delivery>,
+    /// Any scores that were computed over one of these are void.
+    pub failed_windows: BTreeMap<WindowKey, Error>,
+    pub elapsed: Duration,
+}
+
+impl Step {
+    /// Runs the step, normally in one call of `score`. The caller fills in the time.
     ///
-    /// A batch that fails runs again as two halves, so a stream fails only if a segment of its own
-    /// fails alone. That is sound because a segment writes the same slots each time.
-    pub fn run(
-        &self,
-        mut score: impl FnMut(&Batch) -> Result<Vec<f32>, Error>,
-    ) -> BTreeMap<StreamId, Delivery> {
-        let mut deliveries: BTreeMap<StreamId, Delivery> =
-            self.pieces.iter().map(|piece| (piece.stream, Ok(Vec::new()))).collect();
-        let mut batches = vec![Vec::from_iter(&self.pieces)];
-        while let Some(mut pieces) = batches.pop() {
-            pieces.retain(|piece| deliveries[&piece.stream].is_ok());
-            if pieces.is_empty() {
+    /// A batch that fails runs again as two halves, so a stream fails only if a segment that it
+    /// needs fails alone. That is sound because a segment writes the same slots each time.
+    pub fn run(&self, mut score: impl FnMut(&Batch) -> Result<Vec<f32>, Error>) -> StepResult {
+        let deliveries = self.items.iter().map(|item| (item.stream, Ok(Vec::new()))).collect();
+        let mut result = StepResult { deliveries, ..StepResult::default() };
+        let mut batches = vec![Vec::from_iter(&self.items)];
+        while let Some(mut items) = batches.pop() {
+            items.retain(|item| {
+                matches!(item.output, Output::Window(_)) || result.deliveries[&item.stream].is_ok()
+            });
+            if items.is_empty() {
                 continue;
             }
-            match score(&Batch::new(pieces.iter().map(|piece| piece.segment.clone()).collect())) {
-                Ok(scores) => hand_out(scores, &pieces, &mut deliveries),
-                Err(error) if pieces.len() == 1 => {
-                    deliveries.insert(pieces[0].stream, Err(error));
-                }
-                Err(_) => batches.extend([pieces.split_off(pieces.len() / 2), pieces]),
+            match score(&Batch::new(items.iter().map(|item| item.segment.clone()).collect())) {
+                Ok(scores) => result.add_scores(scores, &items),
+                Err(error) if items.len() == 1 => result.add_failure(items[0], error),
+                Err(_) => batches.extend([items.split_off(items.len() / 2), items]),
             }
         }
-        deliveries
+        result
     }
 }
 
-fn hand_out(scores: Vec<f32>, pieces: &[&Piece], deliveries: &mut BTreeMap<StreamId, Delivery>) {
-    let mut scores = scores.into_iter();
-    for piece in pieces {
-        if let Some(serial) = piece.serial
-            && let Some(Ok(outcomes)) = deliveries.get_mut(&piece.stream)
-        {
-            let probabilities = scores.by_ref().take(piece.segment.ids.len()).collect();
-            outcomes.push(Outcome { serial, probabilities: Some(probabilities) });
+impl StepResult {
+    fn add_scores(&mut self, scores: Vec<f32>, items: &[&Item]) {
+        let mut scores = scores.into_iter();
+        for item in items {
+            if let Output::Scores(serial) = item.output
+                && let Some(Ok(outcomes)) = self.deliveries.get_mut(&item.stream)
+            {
+                let probabilities = scores.by_ref().take(item.segment.ids.len()).collect();
+                outcomes.push(Outcome { serial, probabilities: Some(probabilities) });
+            }
         }
+    }
+
+    fn add_failure(&mut self, item: &Item, error: Error) {
+        if let Output::Window(key) = item.output {
+            self.failed_windows.insert(key, error.clone());
+        }
+        self.deliveries.insert(item.stream, Err(error));
     }
 }
 
@@ -77,14 +102,14 @@ mod tests {
             most_segments in 1..40usize,
         ) {
             // Each segment is one token: its index in the plan, which is also its score.
-            let piece = |(index, &(stream, scored, _)): (u32, _)| Piece {
+            let item = |(index, &(stream, scored, _)): (u32, _)| Item {
                 stream,
-                serial: bool::then_some(scored, index.into()),
-                segment: Segment { ids: vec![index], first_position: 0, slots: None, scored },
+                output: if scored { Output::Scores(index.into()) } else { Output::Page },
+                segment: Segment { ids: [index].into(), first_position: 0, placement: None, scored },
             };
-            let step = Step { model: (), pieces: (0..).zip(&plan).map(piece).collect() };
+            let step = Step { model: 0, items: (0..).zip(&plan).map(item).collect() };
             let mut computed: Vec<u32> = Vec::new();
-            let deliveries = step.run(|batch| {
+            let result = step.run(|batch| {
                 let ids = || batch.segments().iter().map(|segment| segment.ids[0]);
                 if ids().len() > most_segments || ids().any(|id| plan[id as usize].2) {
                     return Err(Error::Forward("out of memory".into()));
@@ -94,7 +119,7 @@ mod tests {
                 Ok(ids().take(batch.scored_tokens()).map(|id| id as f32).collect())
             });
 
-            for (stream, delivery) in deliveries {
+            for (stream, delivery) in result.deliveries {
                 let own = || (0u32..).zip(&plan).filter(|(_, (owner, ..))| *owner == stream);
                 prop_assert_eq!(delivery.is_err(), own().any(|(_, (.., fails))| *fails));
                 let Ok(outcomes) = delivery else { continue };

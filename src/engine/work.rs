@@ -1,5 +1,12 @@
 //! What a stream asks of the engine, and what it gets back.
 
+use std::sync::Arc;
+
+/// Lower is older.
+pub type StreamId = u64;
+/// One load of a checkpoint.
+pub type ModelId = u64;
+
 /// For an incremental model, a sentence or a part of a long one. For a pair model, a whole pass.
 #[derive(Clone, Debug)]
 pub struct Block {
@@ -7,14 +14,15 @@ pub struct Block {
     pub serial: u64,
     /// The page slot of its first token; 0 starts a new page. A pair model has no pages.
     pub slot: usize,
-    pub ids: Vec<u32>,
+    pub ids: Arc<[u32]>,
 }
 
 #[derive(Debug, Default)]
 pub struct Work {
     /// Blocks whose scores settle. Each is scored, in order.
     pub closed: Vec<Block>,
-    /// Blocks of a draft. Those that are still queued when more work comes have no outcome.
+    /// Blocks of a draft, whose scores are provisional. Those that are still queued when more work
+    /// comes have no outcome.
     pub open: Vec<Block>,
 }
 
@@ -39,8 +47,8 @@ pub enum Error {
     LargerThanCache { needed_mib: usize, budget_mib: usize },
     #[error("the cache is full (cache_mib); retry later")]
     CacheFull,
-    #[error("too much work is waiting (max_backlog_steps); retry later")]
-    Backlog,
+    #[error("too much work is waiting (max_queue_seconds, max_backlog_steps); retry later")]
+    Overloaded,
     #[error("the model failed: {0}")]
     Forward(String),
     #[error("the model has stopped")]

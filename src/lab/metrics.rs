@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::data::{Row, marks};
-use crate::text::{CharacterScores, Offsets, Token, sentences};
+use crate::text::{CharacterScores, Offsets, Token, judge_sentences, sentences};
 
 /// What a detector says of one answer, in code points.
 #[derive(Clone, Debug)]
@@ -25,18 +25,11 @@ impl Prediction {
 
     /// With the spans that serving makes of these tokens.
     pub fn of_tokens(answer: &str, tokens: &[(Token, f32)], threshold: f32) -> Self {
-        let offsets = Offsets::new(answer);
-        let ranges = |tokens: Vec<(Token, f32)>| tokens.into_iter().map(|(it, p)| (it.bytes, p));
-        let mut spans = Vec::new();
-        for bytes in sentences(answer) {
-            let (sentence, first) = (&answer[bytes.clone()], offsets.chars(bytes.clone()).start);
-            let own = Offsets::new(sentence);
-            let scores =
-                CharacterScores::new(sentence, &own, ranges(Token::within(tokens, &bytes)));
-            let flags = scores.flags(threshold).into_iter().map(|flag| flag.range);
-            spans.extend(flags.map(|flag| first + flag.start.chars..first + flag.end.chars));
-        }
-        Self { spans, scores: character_scores(answer, ranges(tokens.to_vec())) }
+        let flags =
+            judge_sentences(answer, sentences(answer), tokens, threshold).flat_map(|it| it.flags);
+        let spans = flags.map(|flag| flag.range.start.chars..flag.range.end.chars).collect();
+        let ranges = tokens.iter().map(|(token, probability)| (token.bytes.clone(), *probability));
+        Self { spans, scores: character_scores(answer, ranges) }
     }
 
     /// The answer is flagged at any threshold below this.

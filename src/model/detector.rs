@@ -4,8 +4,9 @@ use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Model;
 use super::templates::Templates;
-use crate::checkpoint::{AllowedSources, Checkpoint, ModelSpec, Source};
+use crate::checkpoint::{AllowedSources, Checkpoint, DEFAULT_THRESHOLD, ModelSpec, Source};
 use crate::device::{CacheShape, Shape};
 use crate::encoder::pair_layout;
 use crate::text::{Language, Layout, PromptText, Tokenizer};
@@ -21,12 +22,43 @@ pub struct Detector {
     pub threshold: f32,
     pub layout: Layout,
     pub tokenizer: Tokenizer,
-    pub cache_shape: CacheShape,
+    pub(super) cache_shape: CacheShape,
     pub(super) templates: Option<Templates>,
     pub(super) template_warning: Once,
 }
 
 impl Detector {
+    /// A built-in one, with the default threshold and no templates.
+    pub(super) fn new(
+        name: String,
+        digest: String,
+        layout: Layout,
+        tokenizer: Tokenizer,
+        model: &Model,
+    ) -> Self {
+        Self {
+            name,
+            digest,
+            source: Source::BuiltIn,
+            threshold: DEFAULT_THRESHOLD,
+            layout,
+            tokenizer,
+            cache_shape: CacheShape::new(&model.encoder.shape(), model.backend),
+            templates: None,
+            template_warning: Once::new(),
+        }
+    }
+
+    /// What one token takes in the KV cache.
+    pub fn slot_bytes(&self) -> usize {
+        self.cache_shape.slot_bytes()
+    }
+
+    /// `None` for a pair model, which keeps nothing in the cache.
+    pub(super) fn cache_shape(&self) -> Option<CacheShape> {
+        matches!(self.layout, Layout::Incremental(_)).then_some(self.cache_shape)
+    }
+
     pub fn has_templates(&self) -> bool {
         self.templates.is_some()
     }

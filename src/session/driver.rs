@@ -9,21 +9,21 @@ use tokio::task::{coop, yield_now};
 
 use super::lag::Lag;
 use super::{Error, Pool, Session, Verdict};
-use crate::engine::Lane;
+use crate::engine;
 use crate::proto::Report;
 use crate::telemetry;
 
 /// Chunks that have already arrived are read together, up to this many, and scored once.
 const CHUNKS_AT_ONCE: usize = 64;
 
-/// Sends every report but the last to `reports`, and returns the last with the lane already freed.
+/// Sends every report but the last to `reports`, and returns the last with the stream already closed.
 /// It keeps `verdict` up to date, since it may be cancelled at any point.
 ///
 /// A report is built only when `reports` has room. So a slow reader gets them merged, and one that
 /// never reads holds up nothing.
 pub async fn drive(
     mut session: Session,
-    mut lane: Lane,
+    mut stream: engine::Stream,
     pool: &Pool,
     chunks: impl Stream<Item = Result<String, Error>>,
     reports: &mpsc::Sender<Report>,
@@ -33,7 +33,7 @@ pub async fn drive(
     let mut lag = Lag::default();
     while !session.is_done() {
         tokio::select! {
-            outcomes = lane.outcomes() => {
+            outcomes = stream.outcomes() => {
                 outcomes?.into_iter().try_for_each(|outcome| session.absorb(outcome))?;
             }
             Ok(room) = reports.reserve(), if session.has_news() => room.send(session.report()),
@@ -62,7 +62,7 @@ pub async fn drive(
                 Ok((work, session))
             };
             let (work, advanced) = if is_slow { pool.run(work).await? } else { work()? };
-            lane.submit(work);
+            stream.submit(work);
             session = advanced;
         }
         session.update(verdict);

@@ -1,5 +1,7 @@
 //! Why a call fails. No message here may quote what a client sent.
 
+use std::sync::Arc;
+
 use crate::engine::{self, registry};
 use crate::text::TokenizeError;
 
@@ -41,6 +43,9 @@ pub enum Error {
     NotANumber,
     #[error(transparent)]
     Engine(#[from] engine::Error),
+    /// The prompt that an answer was attached to has failed.
+    #[error(transparent)]
+    Prefill(Arc<Error>),
     /// The transport could not deliver the client's next message.
     #[error(transparent)]
     Transport(tonic::Status),

@@ -149,7 +149,7 @@ impl SentenceReader {
             let role = if parts.peek().is_some() { Role::Part } else { Role::LastPart };
             let serial = self.expect(role, sentence.clone(), part);
             let slot = self.pager.place(part.len());
-            work.closed.push(Block { serial, slot, ids: Token::ids(part) });
+            work.closed.push(Block { serial, slot, ids: Token::ids(part).into() });
         }
         Ok(())
     }
@@ -173,7 +173,7 @@ impl SentenceReader {
             return Ok(None);
         }
         let serial = self.expect(Role::Draft, start..start + text.len(), &tokens);
-        Ok(Some(Block { serial, slot: self.pager.next_slot(), ids: Token::ids(&tokens) }))
+        Ok(Some(Block { serial, slot: self.pager.next_slot(), ids: Token::ids(&tokens).into() }))
     }
 
     fn expect(&mut self, role: Role, text: Range<usize>, tokens: &[Token]) -> u64 {

@@ -157,7 +157,7 @@ impl PairReader {
             scores.push(vec![1.0; answer.len()]);
             for evidence in &plan.prompt_windows {
                 let ids = self.layout.sequence(&self.prompt, evidence, &answer);
-                blocks.push(Block { serial: self.next_serial, slot: 0, ids });
+                blocks.push(Block { serial: self.next_serial, slot: 0, ids: ids.into() });
                 awaited.push_back((self.next_serial, index));
                 self.next_serial += 1;
             }
@@ -166,7 +166,7 @@ impl PairReader {
         Ok(blocks)
     }
 
-    /// Enters the running round in the reporter, if all its passes are back.
+    /// Reports the running round's scores, if all its passes are back.
     fn finish_round(&mut self, answer: &str, reporter: &mut Reporter) {
         let Some(round) = self.running.take_if(|round| round.awaited.is_empty()) else { return };
         let first_unjudged = round.tokens.get(round.plan.judged_tokens());

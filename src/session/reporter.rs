@@ -1,15 +1,18 @@
 //! What has been found in an answer, and how much of it the client has been told.
 
 use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::coverage::{Reading, Unread};
-use super::drafts::Drafts;
 use super::{Options, Verdict};
 use crate::model::Detector;
 use crate::proto::{self, Report};
 use crate::telemetry;
-use crate::text::{CharacterScores, Flag, Layout, Offset, Offsets, Token, sentences};
+use crate::text::{
+    Flag, JudgedSentence, Layout, Offset, Offsets, ProvisionalFlags, Token, judge_sentences,
+    sentences,
+};
 
 pub struct Reporter {
     detector: Arc<Detector>,
@@ -20,7 +23,7 @@ pub struct Reporter {
     /// Only ever appended to.
     settled: Findings,
     provisional: Option<Findings>,
-    drafts: Drafts,
+    drafts: ProvisionalFlags,
     unread: Unread,
     sent_spans: usize,
     sent_tokens: usize,
@@ -47,7 +50,7 @@ impl Reporter {
             settled_end: Offset::default(),
             settled: Findings { reading, ..Findings::default() },
             provisional: None,
-            drafts: Drafts::default(),
+            drafts: ProvisionalFlags::default(),
             unread: Unread::default(),
             sent_spans: 0,
             sent_tokens: 0,
@@ -83,14 +86,14 @@ impl Reporter {
     /// Replaces the provisional findings with those in `text`, which follows the settled text.
     pub fn draft(&mut self, text: &str, scored: &[(Token, f32)]) {
         let findings = self.judge(text, scored, false);
-        self.drafts.note(&findings.spans);
+        self.drafts.note(code_points(&findings.spans));
         self.provisional = Some(findings);
     }
 
     /// Settles `text`, which follows the settled text.
     pub fn settle(&mut self, text: &str, scored: &[(Token, f32)]) {
         let Findings { spans, tokens, risk, reading } = self.judge(text, scored, true);
-        self.drafts.settle(&spans).for_each(telemetry::count_provisional_span);
+        self.drafts.settle(code_points(&spans)).for_each(telemetry::count_provisional_span);
         self.settled.spans.extend(spans);
         self.settled.tokens.extend(tokens);
         self.settled.risk = risk;
@@ -123,7 +126,7 @@ impl Reporter {
         verdict.settled_bytes = self.settled_end.bytes;
         verdict.risk = Some(*risk);
         verdict.coverage = Some(reading.coverage(self.unread).0);
-        verdict.spans.extend(spans[verdict.spans.len()..].iter().map(|span| span.start..span.end));
+        verdict.spans.extend(code_points(&spans[verdict.spans.len()..]));
     }
 
     fn summary(&self) -> Report {
@@ -155,17 +158,25 @@ impl Reporter {
             Layout::Incremental(_) => iter::once(0..text.len()).collect(),
             Layout::Pair(_) => sentences(text),
         };
-        let mut start = origin;
-        for bytes in sentences {
-            let sentence = &text[bytes.clone()];
-            self.judge_sentence(
-                sentence,
-                start,
-                &Token::within(scored, &bytes),
+        let span = |Flag { range, score }| {
+            let (start, end) = (origin + range.start, origin + range.end);
+            proto::Span {
+                start: wire(start.chars),
+                end: wire(end.chars),
+                start_byte: wire(start.bytes),
+                end_byte: wire(end.bytes),
+                text: text[range.start.bytes..range.end.bytes].to_owned(),
+                score,
                 settled,
-                &mut findings,
-            );
-            start = start + Offset::end_of(sentence);
+            }
+        };
+        for sentence in judge_sentences(text, sentences, scored, self.options.threshold) {
+            let JudgedSentence { bytes, tokens, flags, risk } = sentence;
+            let legibility = self.detector.tokenizer.legibility(&text[bytes.clone()], &tokens);
+            findings.spans.extend(flags.into_iter().map(span));
+            findings.risk = findings.risk.max(risk);
+            findings.reading =
+                findings.reading.with_sentence(origin.bytes + bytes.start, legibility);
         }
         if self.options.token_scores {
             let offsets = Offsets::new(text);
@@ -186,36 +197,10 @@ impl Reporter {
         }
         findings
     }
+}
 
-    fn judge_sentence(
-        &self,
-        sentence: &str,
-        origin: Offset,
-        scored: &[(Token, f32)],
-        settled: bool,
-        findings: &mut Findings,
-    ) {
-        let offsets = Offsets::new(sentence);
-        let ranges = scored.iter().map(|(token, probability)| (token.bytes.clone(), *probability));
-        let scores = CharacterScores::new(sentence, &offsets, ranges);
-        let span = |Flag { range, score }| {
-            let (start, end) = (origin + range.start, origin + range.end);
-            proto::Span {
-                start: wire(start.chars),
-                end: wire(end.chars),
-                start_byte: wire(start.bytes),
-                end_byte: wire(end.bytes),
-                text: sentence[range.start.bytes..range.end.bytes].to_owned(),
-                score,
-                settled,
-            }
-        };
-        let legibility =
-            self.detector.tokenizer.legibility(sentence, scored.iter().map(|(token, _)| token));
-        findings.spans.extend(scores.flags(self.options.threshold).into_iter().map(span));
-        findings.risk = findings.risk.max(scores.highest());
-        findings.reading = findings.reading.with_sentence(origin.bytes, legibility);
-    }
+fn code_points(spans: &[proto::Span]) -> impl Iterator<Item = Range<u32>> {
+    spans.iter().map(|span| span.start..span.end)
 }
 
 fn wire(offset: usize) -> u32 {

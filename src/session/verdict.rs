@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::proto::Coverage;
 
 /// It covers only what has settled, so it also holds for a call that ends early.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Verdict {
     pub request_id: String,
     pub model: String,

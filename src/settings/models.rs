@@ -18,6 +18,16 @@ pub struct ModelSet {
 
 impl Settings {
     pub(crate) fn model_set(&self) -> Result<ModelSet> {
+        if self.random_weights {
+            let default = "random-weights".to_owned();
+            let spec = ModelSpec {
+                name: default.clone(),
+                has_random_weights: true,
+                ..ModelSpec::default()
+            };
+            let models = BTreeMap::from([(default.clone(), spec)]);
+            return Ok(ModelSet { models, default, languages: BTreeMap::new() });
+        }
         let mut models = BTreeMap::new();
         for spec in &self.models {
             check_name(&spec.name)

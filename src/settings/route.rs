@@ -24,6 +24,7 @@ pub struct Route {
     pub assistant_turns: bool,
     pub model: String,
     pub language: String,
+    pub cache_salt_header: Option<String>,
 }
 
 impl Default for Route {
@@ -42,6 +43,7 @@ impl Default for Route {
             assistant_turns: false,
             model: String::new(),
             language: String::new(),
+            cache_salt_header: None,
         }
     }
 }

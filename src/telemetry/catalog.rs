@@ -23,11 +23,14 @@ catalog! {
         BUILD_INFO = "build_info": "The version of spanwatch. Always 1.",
         READY = "ready": "1 while the readiness probe passes.",
         MODEL_INFO = "model_info": "Each model that serves, and where it runs. Always 1.",
+        KERNEL_FALLBACKS = "kernel_fallbacks": "Fast paths that a model does not use, since they failed their check.",
         CONFIG_APPLIED = "config_applied": "0 while a change to the settings file is not fully applied.",
         STREAMS_OPEN = "streams_open": "Verify and Check calls in progress.",
         STREAMS_LIMIT = "streams_limit": "The most calls that may be in progress.",
         CACHE_USED = "cache_used_bytes": "Cache that open streams have reserved.",
         CACHE_BUDGET = "cache_budget_bytes": "Cache that streams may reserve.",
+        PREFIX_STORED = "prefix_cache_stored_bytes": "Encoded prompt windows in the cache, in use or not.",
+        EXPECTED_WAIT = "expected_wait_seconds": "How long a new call would wait for the work that is queued.",
     }
     describe_counter {
         STREAMS = "streams_total": "Verify and Check calls that ended, by outcome.",
@@ -39,7 +42,10 @@ catalog! {
         MODEL_TOKENS = "model_tokens_total": "Tokens that reached the model, by purpose.",
         SKIPPED_UPDATES = "skipped_updates_total": "Provisional updates skipped under load.",
         FAILED_BATCHES = "failed_batches_total": "Batches whose first forward pass failed.",
-        EVICTIONS = "cache_evictions_total": "Times that a silent stream lost its cache.",
+        EVICTIONS = "cache_evictions_total": "Times that an open stream lost its cache.",
+        PREFIX_QUERIES = "prefix_cache_queries_total": "Tokens of the prompts that were admitted.",
+        PREFIX_HITS = "prefix_cache_hits_total": "Those of them that the cache had already.",
+        WINDOW_EVICTIONS = "prefix_cache_evictions_total": "Prompt windows that were evicted to make room.",
         MODEL_LOADS = "model_loads_total": "Attempts to load a model, by result.",
         GATEWAY_RESPONSES = "gateway_responses_total": "Responses that a gateway showed, by result.",
         GATEWAY_UNCHECKED = "gateway_unchecked_total": "Responses not wholly checked, by reason.",
@@ -111,7 +117,8 @@ fn start_at_zero() {
         let _ = counter!(STREAM_ERRORS, "outcome" => outcome, "reason" => reason);
     }
     let _ = [SKIPPED_UPDATES, FAILED_BATCHES, EVICTIONS].map(|name| counter!(name));
-    let _ = [STREAMS_OPEN, CACHE_USED].map(|name| gauge!(name));
+    let _ = [PREFIX_QUERIES, PREFIX_HITS, WINDOW_EVICTIONS].map(|name| counter!(name));
+    let _ = [STREAMS_OPEN, CACHE_USED, PREFIX_STORED, EXPECTED_WAIT].map(|name| gauge!(name));
     let _ = ["prompt", "answer"].map(|text| histogram!(TOKENIZE, "text" => text));
     let _ = [REPORT_LAG, SETTLE_LAG, QUEUE_WAIT, BATCH_STREAMS, BATCH_TOKENS]
         .map(|name| histogram!(name));
@@ -120,8 +127,13 @@ fn start_at_zero() {
 /// What is read at each scrape.
 pub struct Present {
     pub is_ready: bool,
-    /// The name, digest, device and dtype of each.
-    pub models: Vec<[String; 4]>,
+    pub models: Vec<ModelState>,
+}
+
+pub struct ModelState {
+    /// Its name, digest, device and dtype.
+    pub labels: [String; 4],
+    pub fallbacks: usize,
 }
 
 impl Present {
@@ -131,7 +143,8 @@ impl Present {
         metrics::with_local_recorder(&recorder, || {
             describe();
             gauge!(READY).set(u8::from(self.is_ready));
-            for values in self.models {
+            for ModelState { labels: values, fallbacks } in self.models {
+                gauge!(KERNEL_FALLBACKS, "model" => values[0].clone()).set(fallbacks as f64);
                 let labels: Vec<_> =
                     ["model", "digest", "device", "dtype"].into_iter().zip(values).collect();
                 gauge!(MODEL_INFO, &labels).set(1);

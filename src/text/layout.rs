@@ -5,7 +5,7 @@ mod incremental;
 mod pair;
 
 pub use example::Example;
-pub use incremental::{IncrementalLayout, Pager};
+pub use incremental::{IncrementalLayout, Pager, Windows};
 pub use pair::{AnswerWindow, Frame, PairLayout, Plan};
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,11 @@ pub enum Layout {
 }
 
 impl Layout {
+    /// Whether each passage and turn of a prompt is tokenized alone.
+    pub fn is_aligned(&self) -> bool {
+        matches!(self, Self::Incremental(layout) if layout.is_aligned())
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Incremental(_) => "incremental",

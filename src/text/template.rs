@@ -73,7 +73,7 @@ impl Template {
                 }
             }
         }
-        PromptText { text, evidence }
+        PromptText { text, evidence, parts: Vec::new() }
     }
 }
 
@@ -98,7 +98,8 @@ mod tests {
     fn passages_are_numbered_and_users_text_is_never_expanded() {
         let template: Template = "$$1 ${question} ($num_passages)\n${context}!".parse().unwrap();
         let passages = ["uno ${question}".to_owned(), String::new()];
-        let PromptText { text, evidence } = template.fill(&"es-MX".into(), &passages, "$context");
+        let PromptText { text, evidence, .. } =
+            template.fill(&"es-MX".into(), &passages, "$context");
         assert_eq!(text, "$1 $context (2)\npasaje 1: uno ${question}\npasaje 2: !");
         assert_eq!(&text[evidence], "pasaje 1: uno ${question}\npasaje 2: ");
     }

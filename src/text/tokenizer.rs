@@ -62,6 +62,15 @@ impl Tokenizer {
         Ok(tokens.map(|(&id, &(start, end))| Token { id, bytes: start..end }).collect())
     }
 
+    /// The tokens of `part` alone, with their bytes counted in the whole of `text`.
+    pub fn encode_part(&self, text: &str, part: Range<usize>) -> Result<Vec<Token>, TokenizeError> {
+        let mut tokens = self.encode(&text[part.clone()])?;
+        for Token { bytes, .. } in &mut tokens {
+            *bytes = part.start + bytes.start..part.start + bytes.end;
+        }
+        Ok(tokens)
+    }
+
     /// What the checkpoint's own post-processor puts around two texts. `None` if it does not keep
     /// both, in order.
     pub fn pair_frame(&self) -> Option<Frame> {

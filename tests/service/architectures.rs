@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Server, Tiny, fixture, scoring};
 
 const TOLERANCE: f32 = 1e-4;
+const INT16_TOLERANCE: f32 = 0.005;
 /// Large random weights magnify rounding more than trained ones do.
 const BF16_TOLERANCE: f32 = 0.2;
 
@@ -48,7 +49,8 @@ async fn each_matches_alone_and_among_other_lengths() {
     assert_eq!(expected.scores.len(), 8);
     for name in expected.scores.keys() {
         for (step_tokens, is_batched) in [("1", false), ("8192", true)] {
-            let server = Server::of(&fixture(name), &[("step_tokens", step_tokens)]).await;
+            let server =
+                Server::of(&fixture(name), &[("step_tokens", step_tokens), ("dtype", "f32")]).await;
             assert!(expected.largest_error(&server, name, 5).await <= TOLERANCE, "{name}");
             let passes = server.metric("batch_streams_count").await;
             assert_eq!(server.metric("batch_streams_sum").await > passes, is_batched, "{name}");
@@ -74,7 +76,7 @@ async fn configs_of_transformers_4_give_the_same() {
             config.retain(|key, _| !["rope_parameters", "layer_types"].contains(&key.as_str()));
             config.extend(older.as_object().unwrap().clone());
         });
-        let server = Server::of(&model.source(), &[]).await;
+        let server = Server::of(&model.source(), &[("dtype", "f32")]).await;
         assert!(Expected::read().largest_error(&server, name, 1).await <= TOLERANCE, "{name}");
     }
 }
@@ -83,7 +85,10 @@ async fn assert_all_agree(device: &str, dtype: &str, tolerance: f32) {
     let expected = Expected::read();
     for name in expected.scores.keys() {
         let server = Server::of(&fixture(name), &[("device", device), ("dtype", dtype)]).await;
-        print!("{}", server.log());
+        // Flash attention does not take the head sizes of the tiny EuroBERTs.
+        if (device, dtype) == ("cuda", "bf16") && !name.starts_with("eurobert") {
+            server.assert_uses_the_gpu_path().await;
+        }
         assert!(expected.largest_error(&server, name, 1).await <= tolerance, "{name} in {dtype}");
     }
 }
@@ -91,6 +96,11 @@ async fn assert_all_agree(device: &str, dtype: &str, tolerance: f32) {
 #[tokio::test]
 async fn each_agrees_in_bf16() {
     assert_all_agree("cpu", "bf16", BF16_TOLERANCE).await;
+}
+
+#[tokio::test]
+async fn each_agrees_in_int16() {
+    assert_all_agree("cpu", "int16", INT16_TOLERANCE).await;
 }
 
 #[tokio::test]

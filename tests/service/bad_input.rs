@@ -20,7 +20,7 @@ async fn beside_a_bystander(offend: impl AsyncFnOnce(&Server)) {
     let expected = server.check(&start, &ANSWER.repeat(2)).await.unwrap();
     assert_same_result(&bystander.finish().await.unwrap(), &expected);
 
-    assert_eq!(server.metric("cache_used_bytes").await, 0.0);
+    server.await_no_cache_in_use().await;
     assert!(!server.log().contains(SECRET), "{}", server.log());
     assert!(!server.get("/metrics").await.1.contains(SECRET));
 }

@@ -122,7 +122,7 @@ async fn the_cache_holds_the_longest_prompt_and_costs_memory_only_while_used() {
     let busy_mib = server.memory_mib("VmRSS");
 
     drop(call);
-    server.await_metric("cache_used_bytes", |bytes| bytes == 0.0).await;
+    server.await_no_cache_in_use().await;
     server.check(&scoring(""), "Fine.").await.unwrap();
     assert!(server.metric("model_tokens_total").await < 16_000.0, "the prompt was not dropped");
     assert!(server.memory_mib("VmRSS") + 150 < busy_mib);

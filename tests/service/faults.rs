@@ -23,7 +23,7 @@ async fn a_pass_that_runs_out_of_memory_fails_only_the_stream_that_is_too_large(
     assert_same_result(&bystander.finish().await.unwrap(), &expected);
     assert_eq!(server.errors("failed", "forward").await, words(ANSWER).count() as f64);
     assert_eq!(server.metric("failed_batches_total").await, words(ANSWER).count() as f64);
-    assert_eq!(server.metric("cache_used_bytes").await, 0.0);
+    server.await_no_cache_in_use().await;
     assert_eq!(server.get("/healthz").await.0, 200);
 }
 

@@ -4,9 +4,10 @@ use futures::future::join_all;
 use serde::Deserialize;
 use spanwatch::proto::Report;
 
-use crate::support::{ENGLISH, Server, assert_sound, scoring, words};
+use crate::support::{ENGLISH, Server, assert_sound, scoring, stand_in, words};
 
 const F32_TOLERANCE: f32 = 1e-4;
+const INT16_TOLERANCE: f32 = 0.005;
 const BF16_TOLERANCE: f32 = 0.1;
 const INT8_TOLERANCE: f32 = 0.15;
 const DETECTORS: [&str; 2] = ["multilingual-base", ENGLISH];
@@ -66,8 +67,10 @@ async fn largest_error(server: &Server, cases: &[Case]) -> f32 {
 #[tokio::test]
 async fn each_case_matches_alone_and_when_all_are_streamed_together() {
     for detector in DETECTORS {
-        let (server, cases) =
-            (Server::full_size(&[("model", detector)]).await, Case::all(detector));
+        let (server, cases) = (
+            Server::full_size(&[("model", detector), ("dtype", "f32")]).await,
+            Case::all(detector),
+        );
         for case in &cases {
             case.assert_matches(&server.check(&scoring(&case.prompt), &case.answer).await.unwrap());
         }
@@ -100,6 +103,25 @@ async fn all_cases_agree_in_int8() {
 }
 
 #[tokio::test]
+async fn all_cases_agree_in_the_default_dtype() {
+    for detector in DETECTORS {
+        let server = Server::full_size(&[("model", detector)]).await;
+        assert!(largest_error(&server, &Case::all(detector)).await <= INT16_TOLERANCE);
+    }
+}
+
+/// With no graphs, since capturing them on a CPU at this size would take minutes.
+#[tokio::test]
+async fn all_cases_match_through_flash_attention() {
+    for detector in DETECTORS {
+        let server =
+            Server::full_size(&[("model", detector), ("cuda_graphs", "false"), stand_in()]).await;
+        assert!(server.models().await[0].kernels.contains(&"attention=flash".into()));
+        assert!(largest_error(&server, &Case::all(detector)).await <= F32_TOLERANCE);
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs an NVIDIA GPU"]
 async fn all_cases_agree_on_cuda() {
     for detector in DETECTORS {
@@ -107,7 +129,9 @@ async fn all_cases_agree_on_cuda() {
         for (dtype, tolerance) in [("f32", F32_TOLERANCE), ("bf16", BF16_TOLERANCE)] {
             let settings = [("model", detector), ("device", "cuda"), ("dtype", dtype)];
             let server = Server::full_size(&settings).await;
-            print!("{}", server.log());
+            if dtype == "bf16" {
+                server.assert_uses_the_gpu_path().await;
+            }
             let error = largest_error(&server, &Case::all(detector)).await;
             assert!(error <= tolerance, "{detector} in {dtype}");
         }

@@ -72,7 +72,7 @@ async fn asking_for_a_gpu_that_is_not_there_stops_the_start() {
     command.env("CUDA_VISIBLE_DEVICES", "").args(["serve", "--device", "cuda"]);
     assert_fails(&mut command, &["cannot use the device cuda:0"]);
 
-    let server = Server::tiny(&[]).await;
+    let server = Server::tiny(&[("dtype", "f32")]).await;
     assert!(server.get("/metrics").await.1.contains(r#"device="cpu",dtype="f32"} 1"#));
 }
 
@@ -87,7 +87,7 @@ fn the_binary_links_only_the_cpu_part_of_libtorch() {
 
 #[tokio::test]
 async fn a_cancelled_stream_frees_its_cache_for_the_next() {
-    let server = Server::tiny(&[("cache_mib", "1")]).await;
+    let server = Server::tiny(&[("cache_mib", "1"), ("prefix_caching", "false")]).await;
     let mut call = server.call(&large_prompt()).await;
     call.exchange(SENTENCE).await;
     let refusal = server.check(&large_prompt(), "").await.unwrap_err();
@@ -97,7 +97,7 @@ async fn a_cancelled_stream_frees_its_cache_for_the_next() {
 
     call.send(&SENTENCE.repeat(6000));
     drop(call);
-    server.await_metric("cache_used_bytes", |bytes| bytes == 0.0).await;
+    server.await_no_cache_in_use().await;
     assert!(server.check(&large_prompt(), SENTENCE).await.unwrap().done);
     for outcome in ["cancelled", "refused", "invalid", "completed"] {
         assert_eq!(server.metric(&format!("streams_total{{outcome=\"{outcome}\"")).await, 1.0);
@@ -107,7 +107,12 @@ async fn a_cancelled_stream_frees_its_cache_for_the_next() {
 
 #[tokio::test]
 async fn an_evicted_stream_keeps_its_results_and_goes_on() {
-    let server = Server::tiny(&[("cache_mib", "1"), ("evict_after_seconds", "1")]).await;
+    let server = Server::tiny(&[
+        ("cache_mib", "1"),
+        ("evict_after_seconds", "1"),
+        ("prefix_caching", "false"),
+    ])
+    .await;
     let mut call = server.call(&large_prompt()).await;
     call.exchange(&SENTENCE.repeat(4)).await;
     tokio::time::sleep(std::time::Duration::from_millis(1100)).await;

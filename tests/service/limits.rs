@@ -92,7 +92,7 @@ async fn a_client_that_sends_or_reads_nothing_loses_its_call() {
     deaf.end();
     server.await_metric("streams_open", |open| open == 0.0).await;
     assert_eq!(server.errors("cancelled", "idle").await, 3.0);
-    assert_eq!(server.metric("cache_used_bytes").await, 0.0);
+    server.await_no_cache_in_use().await;
 }
 
 #[tokio::test]

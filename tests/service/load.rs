@@ -66,12 +66,14 @@ async fn in_overload_calls_are_refused_and_those_admitted_finish_right() {
     assert!(count("refused") > 0 && count("answers") >= 8 && count("failed") == 0, "{run}");
     assert!(run["largest_difference"].as_f64().unwrap() < 1e-3, "{run}");
     assert_eq!(server.metric(r#"streams_total{outcome="refused"}"#).await, count("refused") as f64);
-    assert_eq!(server.metric("cache_used_bytes").await, 0.0);
+    server.await_no_cache_in_use().await;
 }
 
 #[tokio::test]
 async fn streams_go_to_the_least_loaded_worker_that_has_room() {
-    let server = Server::tiny(&[("device", "cpu,cpu,cpu"), ("cache_mib", "1")]).await;
+    let server =
+        Server::tiny(&[("device", "cpu,cpu,cpu"), ("prefix_caching", "false"), ("cache_mib", "1")])
+            .await;
     assert_eq!(server.models().await[0].device, "cpu,cpu,cpu");
     assert_eq!(server.metric("cache_budget_bytes").await, f64::from(3 << 20));
     let open = async |prompt_tokens: usize| {
@@ -91,7 +93,7 @@ async fn streams_go_to_the_least_loaded_worker_that_has_room() {
 
     // Now the worker with the fewest streams is the fullest.
     calls.clear();
-    server.await_metric("cache_used_bytes", |bytes| bytes == 0.0).await;
+    server.await_no_cache_in_use().await;
     calls.push(open(1100).await);
     for _ in 0..6 {
         calls.push(open(100).await);

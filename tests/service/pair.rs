@@ -21,7 +21,7 @@ async fn everything_is_provisional_until_the_end_and_takes_no_cache() {
     assert_eq!((report.scored_bytes, report.settled_bytes), (35, 0));
     let spans: Vec<_> = report.spans.iter().map(|span| (&span.text[..], span.settled)).collect();
     assert_eq!(spans, [("It opened in 1947", false), ("It is 503 metres", false)]);
-    assert_eq!(server.metric("cache_used_bytes").await, 0.0);
+    server.await_no_cache_in_use().await;
 
     let scored = server.metric(PROVISIONAL).await;
     assert_eq!(call.exchange("ng").await.scored_bytes, 35);

@@ -7,10 +7,10 @@ use futures::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::json;
-use spanwatch::proto::Report;
+use spanwatch::proto::{LoadModelRequest, Report, Start};
 use tokio::runtime::Runtime;
 
-use crate::support::{Server, Tiny, assert_same_result, assert_sound, fixture, scoring};
+use crate::support::{Server, Tiny, assert_same_result, assert_sound, fixture, scoring, stand_in};
 
 const PIECES: &[&str] = &[
     "the",
@@ -51,11 +51,20 @@ const PIECES: &[&str] = &[
 
 #[derive(Clone, Debug)]
 struct Stream {
+    context: Vec<String>,
     prompt: String,
     answer: String,
     /// Taken in turn: a chunk's length in characters, and whether to wait for its report.
     cuts: Vec<(usize, bool)>,
     settled_only: bool,
+}
+
+impl Stream {
+    fn start(&self) -> Start {
+        let mut start = scoring(&self.prompt);
+        start.context.clone_from(&self.context);
+        start
+    }
 }
 
 fn text(pieces: usize) -> impl Strategy<Value = String> {
@@ -68,13 +77,13 @@ fn stream() -> impl Strategy<Value = Stream> {
     (text(30), text(100), cuts, prop::bool::weighted(0.2)).prop_map(
         |(prompt, answer, mut cuts, settled_only)| {
             cuts.push((1, false));
-            Stream { prompt, answer, cuts, settled_only }
+            Stream { context: Vec::new(), prompt, answer, cuts, settled_only }
         },
     )
 }
 
 async fn send(server: &Server, stream: &Stream) -> Report {
-    let mut start = scoring(&stream.prompt);
+    let mut start = stream.start();
     start.settled_only = stream.settled_only;
     let mut call = server.call(&start).await;
     let mut characters = stream.answer.chars();
@@ -92,6 +101,16 @@ async fn send(server: &Server, stream: &Stream) -> Report {
     call.finish().await.unwrap()
 }
 
+fn runner(cases: u32) -> TestRunner {
+    TestRunner::new(ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..ProptestConfig::default()
+    })
+}
+
 fn assert_chunking_never_matters(
     model: &Tiny,
     settings: &[(&str, &str)],
@@ -104,22 +123,15 @@ fn assert_chunking_never_matters(
     let compare = async |streams: Vec<Stream>| {
         let reports = join_all(streams.iter().map(|stream| send(&server, stream))).await;
         for (stream, report) in streams.iter().zip(reports) {
-            let whole = server.check(&scoring(&stream.prompt), &stream.answer).await.unwrap();
+            let whole = server.check(&stream.start(), &stream.answer).await.unwrap();
             assert_sound(&whole, &stream.answer);
             assert_same_result(&report, &whole);
             spans.set(spans.get() + whole.spans.len());
         }
         Ok(())
     };
-    let config = ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(2),
-        failure_persistence: None,
-        max_shrink_iters: 200,
-        ..ProptestConfig::default()
-    };
     let streams = prop::collection::vec(stream(), 1..=most_streams);
-    TestRunner::new(config).run(&streams, |streams| runtime.block_on(compare(streams))).unwrap();
+    runner(cases).run(&streams, |streams| runtime.block_on(compare(streams))).unwrap();
     assert!(spans.get() > 100, "too few spans to show anything: {}", spans.get());
 }
 
@@ -148,6 +160,7 @@ fn so_it_does_with_rotary_positions_and_local_attention() {
         });
         model.write_json("spanwatch.json", &json!({ "format": 1, "incremental": layout }));
         assert_chunking_never_matters(&model, &[], 4, 8);
+        assert_chunking_never_matters(&model, &[stand_in()], 4, 8);
     }
 }
 
@@ -162,4 +175,52 @@ fn so_it_does_for_a_pair_model_in_one_window_in_many_and_past_the_cap() {
 #[test]
 fn so_it_does_in_int8_over_two_workers() {
     assert_chunking_never_matters(&Tiny::new(), &[("dtype", "int8"), ("device", "cpu,cpu")], 8, 10);
+}
+
+#[test]
+fn so_it_does_through_flash_attention_and_graphs() {
+    assert_chunking_never_matters(&Tiny::new(), &[stand_in()], 8, 10);
+}
+
+/// Prompts are drawn from a few passages. The cache holds only a few rounds of them, and every sixth
+/// swaps in the other model while its streams run.
+#[test]
+fn sharing_changes_no_result_under_evictions_and_swaps() {
+    let (runtime, models) = (Runtime::new().unwrap(), [Tiny::new(), Tiny::aligned()]);
+    let start = |model: &Tiny, settings| runtime.block_on(Server::of(&model.source(), settings));
+    let references = models.each_ref().map(|model| start(model, &[("prefix_caching", "false")]));
+    for settings in [&[("cache_mib", "2")][..], &[("cache_mib", "2"), stand_in()]] {
+        let (server, round) =
+            (runtime.block_on(Server::of(&models[0].source(), settings)), Cell::new(0));
+        let compare = async |streams: Vec<Stream>| {
+            round.set(round.get() + 1);
+            let swap = async {
+                if round.get() % 6 == 0 {
+                    let source = models[round.get() / 6 % 2].source();
+                    server.load(LoadModelRequest::new("", source)).await.unwrap();
+                }
+            };
+            let sent = join_all(streams.iter().map(|stream| send(&server, stream)));
+            let (reports, ()) = tokio::join!(sent, swap);
+            for (stream, report) in streams.iter().zip(reports) {
+                let (start, answer) = (stream.start(), &stream.answer);
+                let alone =
+                    join_all(references.iter().map(|server| server.check(&start, answer))).await;
+                let alone =
+                    alone.into_iter().flatten().find(|it| it.model_digest == report.model_digest);
+                assert_same_result(&report, &alone.unwrap());
+            }
+            Ok(())
+        };
+        let rounds = prop::collection::vec(text(40), 4).prop_flat_map(|passages| {
+            let context = prop::collection::vec(prop::sample::select(passages), 0..3);
+            let one =
+                (stream(), context).prop_map(|(stream, context)| Stream { context, ..stream });
+            prop::collection::vec(one, 1..=5)
+        });
+        runner(24).run(&rounds, |streams| runtime.block_on(compare(streams))).unwrap();
+        for series in ["prefix_cache_hits_total", "prefix_cache_evictions_total"] {
+            assert!(runtime.block_on(server.metric(series)) > 20.0, "{series}");
+        }
+    }
 }

@@ -41,7 +41,7 @@ async fn soak(streams: usize) {
         // The server must end these by itself.
         let _left_open: Vec<_> = calls.collect().await;
         server.await_metric("streams_open", |open| open == 0.0).await;
-        assert_eq!(server.metric("cache_used_bytes").await, 0.0);
+        server.await_no_cache_in_use().await;
         resident_mib.push(server.memory_mib("VmRSS"));
     }
 

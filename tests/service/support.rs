@@ -3,6 +3,7 @@ mod hub;
 pub mod lab;
 mod secrets;
 mod server;
+mod stand_in;
 mod tiny;
 
 use std::env;
@@ -12,6 +13,7 @@ pub use call::{Call, assert_same_result, assert_sound, assert_status, flagged, s
 pub use hub::Hub;
 pub use secrets::{Secrets, TOKEN};
 pub use server::Server;
+pub use stand_in::{LIBTORCH, stand_in};
 pub use tiny::{ENGLISH, POISON, Shape, Tiny, fixture};
 
 /// The binary, with none of the settings or library paths of whoever runs the tests.

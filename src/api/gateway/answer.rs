@@ -12,9 +12,9 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use tonic::{Code, Status};
 
-use crate::api::{Reports, Verifier};
+use crate::api::{Prefill, Reports};
 use crate::chat::Place;
-use crate::proto::{Coverage, Report, Span, Start, VerifyRequest};
+use crate::proto::{Coverage, Report, Span};
 use crate::settings::{Policy, Route};
 use crate::telemetry::gateway::Gap;
 use crate::text::{Fences, sentences};
@@ -27,7 +27,7 @@ pub struct Answer {
     route: Arc<Route>,
     policy: Policy,
     /// `None` once the text has ended.
-    chunks: Option<mpsc::UnboundedSender<VerifyRequest>>,
+    chunks: Option<mpsc::UnboundedSender<String>>,
     /// `None` once the session has ended.
     reports: Option<Reports>,
     text: String,
@@ -77,19 +77,19 @@ impl Answer {
         }
     }
 
-    pub fn start(&mut self, verifier: &Verifier, start: Start) {
-        let (chunks, requests) = mpsc::unbounded();
-        (self.chunks, self.reports) = (Some(chunks), Some(verifier.verify(requests)));
-        self.send(VerifyRequest::start(start));
+    pub fn start(&mut self, prefill: &Prefill) {
+        let (sender, chunks) = mpsc::unbounded();
+        (self.chunks, self.reports) = (Some(sender), Some(prefill.verify(chunks)));
     }
 
     /// Returns the bytes of the answer that `chunk` makes up.
     pub fn push(&mut self, chunk: &str) -> Range<usize> {
         let start = self.text.len();
-        if self.chunks.is_some() {
+        if let Some(chunks) = &self.chunks {
+            // A session that has failed says why in its reports.
+            let _ = chunks.unbounded_send(chunk.into());
             self.text.push_str(chunk);
             self.fences.push(chunk);
-            self.send(VerifyRequest::chunk(chunk));
             self.owe(self.text.len());
         }
         start..start + chunk.len()
@@ -210,13 +210,6 @@ impl Answer {
     fn note(&mut self, report: Option<Report>, gap: Option<Gap>) {
         if self.policy == Policy::Annotate {
             self.notes.push(Note { place: self.place, report, unchecked: gap.map(Gap::label) });
-        }
-    }
-
-    fn send(&self, request: VerifyRequest) {
-        // A session that has failed says why in its reports.
-        if let Some(chunks) = &self.chunks {
-            let _ = chunks.unbounded_send(request);
         }
     }
 }

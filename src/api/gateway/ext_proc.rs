@@ -9,7 +9,7 @@ use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::{
     ExternalProcessor, ExternalProcessorServer,
 };
 use envoy_types::pb::envoy::service::ext_proc::v3::{ProcessingRequest, ProcessingResponse};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -24,13 +24,10 @@ const PIECE_SLACK_BYTES: usize = 4 << 20;
 
 pub struct Service {
     gateway: Arc<Gateway>,
-    /// Bounds the requests that are kept in memory. The others pass through.
-    places: Arc<Semaphore>,
 }
 
 pub fn service(gateway: Arc<Gateway>, settings: &Settings) -> ExternalProcessorServer<Service> {
-    let places = Arc::new(Semaphore::new(settings.max_streams.get() as usize));
-    ExternalProcessorServer::new(Service { gateway, places })
+    ExternalProcessorServer::new(Service { gateway })
         .max_decoding_message_size(settings.max_message_bytes() + PIECE_SLACK_BYTES)
 }
 
@@ -44,10 +41,9 @@ impl ExternalProcessor for Service {
     ) -> Result<Response<Self::ProcessStream>, Status> {
         let route = request.metadata().get(ROUTE_KEY);
         let route = route.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
-        let (gateway, place) = (Arc::clone(&self.gateway), self.places.clone().try_acquire_owned());
+        let gateway = Arc::clone(&self.gateway);
         let (replies, outbound) = mpsc::channel(QUEUED_REPLIES);
-        let exchange =
-            Exchange::new(gateway, route.unwrap_or_default(), place.ok(), replies.clone());
+        let exchange = Exchange::new(gateway, route.unwrap_or_default(), replies.clone());
         tokio::spawn(async move {
             // Envoy takes a stream that ends well for leave to go on without us.
             let served = tokio::spawn(exchange.serve(request.into_inner())).await;

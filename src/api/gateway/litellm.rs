@@ -1,6 +1,7 @@
 //! LiteLLM's Generic Guardrail API. It sends the prompt once, then the whole text so far, again and
 //! again, and never says that the text is complete.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ const MAX_KEPT_BYTES: u64 = 256 << 20;
 const CALL_BYTES: usize = 1024;
 /// An observed answer is taken to have ended after this long without news.
 const QUIET: Duration = Duration::from_secs(5);
+/// LiteLLM puts this in place of each header's value, unless `extra_headers` names the header.
+const HIDDEN_VALUE: &str = "[present]";
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -33,6 +36,7 @@ pub struct Request {
     texts: Option<Vec<String>>,
     structured_messages: Option<Value>,
     tools: Option<Value>,
+    request_headers: Option<BTreeMap<String, String>>,
     additional_provider_specific_params: Option<Params>,
 }
 
@@ -87,6 +91,11 @@ impl Guardrail {
         let target = Target { name: name.as_deref().unwrap_or_default(), ..Target::default() };
         let id = request.litellm_call_id.unwrap_or_default();
         let mut chat = self.gateway.admit(Via::LiteLlm, target, &id)?;
+        chat.read_cache_salt(|wanted| {
+            let mut shown =
+                request.request_headers.iter().flatten().filter(|(_, it)| *it != HIDDEN_VALUE);
+            shown.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map_or("", |(_, value)| value)
+        });
         // Calls without an id of their own must not share a prompt.
         let key = Some(id).filter(|id| !id.is_empty() && *id == chat.request_id);
         let texts = request.texts.unwrap_or_default();

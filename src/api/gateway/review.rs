@@ -11,11 +11,10 @@ use super::ChatRequest;
 use super::answer::{Answer, END, Note};
 use crate::api::Verifier;
 use crate::chat::Place;
-use crate::proto::Start;
-use crate::settings::{Policy, Share};
+use crate::settings::Policy;
 use crate::telemetry::gateway::{Fate, Gap, count_response};
 
-/// Each answer reads the prompt anew. Any more share one that is not checked.
+/// Each answer takes a page of the cache. Any more share one `Answer` that is not checked.
 const MAX_ANSWERS: usize = 32;
 
 pub struct Review {
@@ -61,7 +60,7 @@ impl Review {
         self.policy
     }
 
-    /// An answer begins at its first text, so that a bare tool call costs the model nothing.
+    /// An answer begins at its first text, so that a bare tool call is no answer.
     pub fn push(&mut self, place: Place, text: &str) -> Option<Fragment> {
         if text.is_empty() {
             return None;
@@ -145,35 +144,14 @@ impl Review {
             return MAX_ANSWERS;
         }
         let mut answer = Answer::new(place, self.chat.route.clone(), self.policy);
-        match self.start() {
+        match self.chat.prefill(self.verifier.as_ref()) {
             _ if self.answers.len() == MAX_ANSWERS => answer.abandon(Gap::TooLong),
-            Ok((verifier, start)) => answer.start(verifier, start),
+            Ok(prefill) => answer.start(prefill),
             Err(gap) => answer.abandon(gap),
         }
         self.open.insert(place, self.answers.len());
         self.answers.push(answer);
         self.answers.len() - 1
-    }
-
-    fn start(&self) -> Result<(&Verifier, Start), Gap> {
-        let ChatRequest { route, request_id, evidence, .. } = &self.chat;
-        let evidence = evidence.as_ref().map_err(|gap| *gap)?;
-        let verifier = self.verifier.as_ref().ok_or(Gap::Overload)?;
-        let mut start = Start {
-            context: evidence.sources.clone(),
-            model: route.model.clone(),
-            language: route.language.clone(),
-            threshold: route.threshold.map(Share::score),
-            request_id: request_id.clone(),
-            settled_only: true,
-            ..Start::new(evidence.turns.join("\n\n"))
-        };
-        // Only what is flagged can be blocked.
-        if self.policy == Policy::Enforce {
-            start.threshold =
-                verifier.threshold(&start).map(|own| own.min(route.block_threshold.score()));
-        }
-        Ok((verifier, start))
     }
 
     fn end_answer(&mut self, answer: usize) -> Fragment {

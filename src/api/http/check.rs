@@ -44,6 +44,7 @@ pub struct Request {
     language: Option<String>,
     request_id: Option<String>,
     token_scores: Option<bool>,
+    cache_salt: Option<String>,
 }
 
 impl From<Request> for CheckRequest {
@@ -55,6 +56,7 @@ impl From<Request> for CheckRequest {
             language: request.language.unwrap_or_default(),
             request_id: request.request_id.unwrap_or_default(),
             token_scores: request.token_scores.unwrap_or_default(),
+            cache_salt: request.cache_salt.unwrap_or_default(),
             ..Start::new(request.prompt.unwrap_or_default())
         };
         Self::new(start, request.answer)

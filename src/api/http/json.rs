@@ -1,7 +1,6 @@
 //! JSON bodies in, within the limits of gRPC, and errors out.
 
 use std::error::Error as _;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -12,11 +11,11 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use http_body_util::LengthLimitError;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use crate::Settings;
+use crate::api::limiter::CallLimiter;
 use crate::session::{Error, Limits};
 use crate::settings::seconds;
 
@@ -24,24 +23,22 @@ use crate::settings::seconds;
 pub struct Reader {
     limits: Limits,
     max_bytes: usize,
-    max_streams: u32,
     patience: Duration,
-    places: Arc<Semaphore>,
+    limiter: CallLimiter,
 }
 
 impl Reader {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(limiter: CallLimiter, settings: &Settings) -> Self {
         Self {
             limits: Limits::new(settings),
             max_bytes: settings.max_message_bytes(),
-            max_streams: settings.max_streams.get(),
             patience: seconds(settings.idle_timeout_seconds),
-            places: Arc::new(Semaphore::new(settings.max_streams.get() as usize)),
+            limiter,
         }
     }
 
     pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<T, Error> {
-        let _place = self.places.try_acquire().map_err(|_| Error::Streams(self.max_streams))?;
+        let _permit = self.limiter.acquire()?;
         let idle = |_| Error::Idle { omission: "sent", seconds: self.patience.as_secs() };
         let bytes = timeout(self.patience, to_bytes(body, self.max_bytes)).await.map_err(idle)?;
         let bytes = bytes.map_err(|error| match error.source() {

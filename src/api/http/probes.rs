@@ -12,7 +12,8 @@ use metrics_exporter_prometheus::PrometheusHandle;
 
 use crate::api::Verifier;
 use crate::api::instance::Instance;
-use crate::telemetry::Present;
+use crate::engine::registry::Listing;
+use crate::telemetry::{ModelState, Present};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -22,7 +23,7 @@ pub fn routes(instance: Arc<Instance>, metrics: PrometheusHandle) -> Router {
     let render = move |State(instance): Shared| {
         let present = Present {
             is_ready: instance.unreadiness().is_none(),
-            models: instance.verifier().map(model_labels).unwrap_or_default(),
+            models: instance.verifier().map(model_states).unwrap_or_default(),
         };
         ready(([(CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.render() + &present.render()))
     };
@@ -33,14 +34,14 @@ pub fn routes(instance: Arc<Instance>, metrics: PrometheusHandle) -> Router {
         .with_state(instance)
 }
 
-fn model_labels(verifier: &Verifier) -> Vec<[String; 4]> {
-    let registry = verifier.registry();
-    let serving = registry.list().into_iter().filter(|listing| !listing.is_retired);
-    let labels = serving.map(|listing| {
-        let (name, digest) = (listing.detector.name.clone(), listing.detector.digest.clone());
-        [name, digest, registry.device_names(), registry.dtype_name().into()]
+fn model_states(verifier: &Verifier) -> Vec<ModelState> {
+    let serving = verifier.registry().list().into_iter().filter(|listing| !listing.is_retired);
+    let states = serving.map(|Listing { detector, execution, .. }| ModelState {
+        labels: [&detector.name, &detector.digest, &execution.devices, execution.dtype]
+            .map(Into::into),
+        fallbacks: execution.fallbacks().count(),
     });
-    labels.collect()
+    states.collect()
 }
 
 fn probe(problem: Option<&str>) -> (StatusCode, String) {

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use futures::channel::mpsc;
 use tokio::time::{self, Instant};
 use tonic::{Code, Status};
 
-use super::Client;
 use super::workload::Job;
+use crate::cli::client::Client;
 use crate::proto::{Report, Start, VerifyRequest};
+use crate::stats::Arrivals;
 use crate::text::{Cutter, stable_prefix};
 
 /// When a call's messages are due.
@@ -23,6 +25,8 @@ pub struct Timings {
     pub job: Job,
     pub last: Report,
     pub lags: Lags,
+    /// From the start of the call until any text had settled.
+    pub first_sentence: Option<Duration>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -35,22 +39,40 @@ pub struct Lags {
     pub skipped: usize,
 }
 
-pub fn is_refusal(status: &Status) -> bool {
-    status.code() == Code::ResourceExhausted
+pub struct Failure {
+    pub status: Status,
+    /// From the start of the call.
+    pub after: Duration,
 }
 
+impl Failure {
+    pub fn is_refusal(&self) -> bool {
+        self.status.code() == Code::ResourceExhausted
+    }
+}
+
+pub type Outcome = Result<Timings, Failure>;
+
 /// Without a `pace`, each chunk waits for the report on the one before.
-pub async fn run(
-    mut client: Client,
-    options: Start,
+pub async fn run(client: &Client, options: &Start, job: Job, pace: Option<Pace>) -> Outcome {
+    let began = Instant::now();
+    let timings = stream_answer(client, options, job, pace, began).await;
+    timings.map_err(|status| Failure { status, after: began.elapsed() })
+}
+
+async fn stream_answer(
+    client: &Client,
+    options: &Start,
     job: Job,
     pace: Option<Pace>,
+    began: Instant,
 ) -> Result<Timings, Status> {
     let (sender, requests) = mpsc::unbounded();
     // If the call has ended, its status says why.
     let send = |request| drop(sender.unbounded_send(request));
-    send(VerifyRequest::start(Start { prompt: job.prompt.clone(), ..options }));
-    let mut responses = client.verify(requests).await?.into_inner();
+    send(VerifyRequest::start(job.start(options)));
+    let mut reports = client.verify(requests).await?;
+    let mut first_sentence = None;
     let (mut clock, mut sent) = (Clock::default(), 0);
     loop {
         // Lag counts from when a message was due, so a stall cannot hide by delaying it.
@@ -73,12 +95,14 @@ pub async fn run(
                     clock.end(due);
                 }
             },
-            response = responses.message() => {
-                let report = response?.and_then(|response| response.report);
-                let report = report.ok_or_else(|| Status::internal("the call ended without its last report"))?;
+            report = reports.try_next() => {
+                let report = report?.ok_or_else(|| Status::internal("the call ended without its last report"))?;
                 clock.report(&report, Instant::now());
+                if report.settled_bytes > 0 {
+                    first_sentence.get_or_insert_with(|| began.elapsed());
+                }
                 if report.done {
-                    return Ok(Timings { job, last: report, lags: clock.lags });
+                    return Ok(Timings { job, last: report, lags: clock.lags, first_sentence });
                 }
             }
         }
@@ -101,8 +125,8 @@ struct Clock {
     sent_bytes: usize,
     answered_bytes: usize,
     chunks: VecDeque<Chunk>,
-    /// Where each unsettled sentence ends, and when it was closed.
-    sentences: VecDeque<(usize, Instant)>,
+    /// When each unsettled sentence was closed.
+    sentences: Arrivals,
     lags: Lags,
 }
 
@@ -136,7 +160,7 @@ impl Clock {
 
     /// Closes the open sentence.
     fn end(&mut self, due: Instant) {
-        self.sentences.push_back((self.sent_bytes, due));
+        self.sentences.push(self.sent_bytes, due.into_std());
         self.open_sentence.clear();
     }
 
@@ -151,8 +175,8 @@ impl Clock {
         let answered = self.chunks.iter().take_while(|chunk| chunk.end <= received);
         self.lags.skipped += answered.filter(|chunk| chunk.end > self.answered_bytes).count();
         self.answered_bytes = received;
-        while let Some((_, due)) = self.sentences.pop_front_if(|(end, _)| *end <= settled) {
-            self.lags.settlements.push(now - due);
+        while let Some(closed) = self.sentences.pop_within(settled) {
+            self.lags.settlements.push(now.into_std() - closed);
         }
     }
 }

@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 use fastrand::Rng;
 use serde::Serialize;
 
-use super::Client;
+use crate::cli::client::Client;
 use crate::cli::connect::explain;
 use crate::proto::{CheckRequest, Start};
 
@@ -23,21 +23,30 @@ const PATTERNS: [&str; 5] = [
     " Visitors to {town} can climb the {count} steps of the water tower for a view of the valley.",
 ];
 
-/// The defaults are the standard workload.
+/// The conversation workload.
+pub const TURNS: usize = 6;
+const SYSTEM_TOKENS: u32 = 800;
+const PASSAGES: usize = 3;
+const PASSAGE_TOKENS: u32 = 300;
+const QUESTION_TOKENS: u32 = 30;
+const REPLY_TOKENS: u32 = 80;
+
 #[derive(Args, Clone, Copy)]
 pub struct Sizes {
     /// Tokens in each prompt
-    #[arg(long, value_name = "N", default_value = "600", value_parser = value_parser!(u32).range(..=1_000_000))]
-    prompt_tokens: u32,
+    #[arg(long, value_name = "N", default_value_t = Self::STANDARD.prompt_tokens, value_parser = value_parser!(u32).range(..=1_000_000))]
+    pub prompt_tokens: u32,
     /// Tokens in each answer
-    #[arg(long, value_name = "N", default_value = "200", value_parser = value_parser!(u32).range(1..=1_000_000))]
-    answer_tokens: u32,
+    #[arg(long, value_name = "N", default_value_t = Self::STANDARD.answer_tokens, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub answer_tokens: u32,
     /// Tokens in each chunk of an answer
-    #[arg(long, value_name = "N", default_value = "8", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = Self::STANDARD.chunk_tokens, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub chunk_tokens: u32,
 }
 
 impl Sizes {
+    pub const STANDARD: Self = Self { prompt_tokens: 600, answer_tokens: 200, chunk_tokens: 8 };
+
     pub fn chunks(&self) -> u32 {
         self.answer_tokens.div_ceil(self.chunk_tokens)
     }
@@ -45,19 +54,26 @@ impl Sizes {
 
 #[derive(Serialize)]
 pub struct Job {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub context: Vec<String>,
     pub prompt: String,
     pub chunks: Vec<String>,
+}
+
+impl Job {
+    pub fn start(&self, options: &Start) -> Start {
+        Start { context: self.context.clone(), prompt: self.prompt.clone(), ..options.clone() }
+    }
 }
 
 pub struct Workload {
     /// The text of each token of each sentence.
     sentences: Vec<Vec<String>>,
-    sizes: Sizes,
 }
 
 impl Workload {
     /// Has the server tokenize the sentences, which also warms it up.
-    pub async fn new(mut client: Client, options: &Start, sizes: Sizes) -> Result<Self> {
+    pub async fn new(client: &Client, options: &Start) -> Result<Self> {
         let (mut rng, mut sentences) = (Rng::with_seed(0), Vec::new());
         for town in TOWNS {
             for pattern in PATTERNS {
@@ -66,27 +82,46 @@ impl Workload {
                     .replace("{count}", &rng.u32(100..900).to_string());
                 let request =
                     CheckRequest::new(Start { token_scores: true, ..options.clone() }, &text);
-                let report = client.check(request).await.map_err(explain)?.into_inner().report;
-                let ends = report
-                    .unwrap_or_default()
-                    .tokens
-                    .into_iter()
-                    .map(|token| token.end_byte as usize);
+                let report = client.check(request).await.map_err(explain)?;
+                let ends = report.tokens.into_iter().map(|token| token.end_byte as usize);
                 sentences.push(
                     cut(&text, ends).context("the server did not tokenize a whole sentence")?,
                 );
             }
         }
-        Ok(Self { sentences, sizes })
+        Ok(Self { sentences })
     }
 
-    pub fn job(&self, prompt_seed: u64, answer_seed: u64) -> Job {
-        let Sizes { prompt_tokens, answer_tokens, chunk_tokens } = self.sizes;
-        let answer = self.tokens(!answer_seed, answer_tokens);
+    pub fn job(&self, sizes: Sizes, prompt_seed: u64, answer_seed: u64) -> Job {
         Job {
-            prompt: self.tokens(prompt_seed, prompt_tokens).concat(),
-            chunks: answer.chunks(chunk_tokens as usize).map(<[_]>::concat).collect(),
+            context: Vec::new(),
+            prompt: self.tokens(prompt_seed, sizes.prompt_tokens).concat(),
+            chunks: self.chunks(!answer_seed, sizes.answer_tokens, sizes.chunk_tokens),
         }
+    }
+
+    /// Each turn's context is the system prompt, which all conversations share, the passages, of
+    /// which it has replaced one, and the earlier turns.
+    pub fn conversation(&self, chunk_tokens: u32, seed: u64) -> Vec<Job> {
+        let mut rng = Rng::with_seed(seed);
+        let text = |seed, count| self.tokens(seed, count).concat();
+        let mut context = vec![text(0, SYSTEM_TOKENS)];
+        context.extend((0..PASSAGES).map(|_| text(rng.u64(..), PASSAGE_TOKENS)));
+        let turn = |turn: usize| {
+            context[1 + turn % PASSAGES] = text(rng.u64(..), PASSAGE_TOKENS);
+            let job = Job {
+                context: context.clone(),
+                prompt: text(rng.u64(..), QUESTION_TOKENS),
+                chunks: self.chunks(rng.u64(..), REPLY_TOKENS, chunk_tokens),
+            };
+            context.extend([job.prompt.clone(), job.chunks.concat()]);
+            job
+        };
+        (0..TURNS).map(turn).collect()
+    }
+
+    fn chunks(&self, seed: u64, count: u32, chunk_tokens: u32) -> Vec<String> {
+        self.tokens(seed, count).chunks(chunk_tokens as usize).map(<[_]>::concat).collect()
     }
 
     fn tokens(&self, seed: u64, count: u32) -> Vec<&str> {

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, future};
 use serde_json::{Map, Value, json};
 use tonic::Code;
 
-use super::client::Client;
+use crate::cli::client::Client;
 use crate::cli::connect::explain;
 use crate::cli::json;
 use crate::proto::{CheckRequest, Report, Start};

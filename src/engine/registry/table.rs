@@ -5,10 +5,11 @@ use std::sync::{Arc, Weak};
 
 use super::Error;
 use crate::checkpoint::ModelSpec;
-use crate::engine::Served;
+use crate::engine::{Execution, Served};
 use crate::model::Detector;
 use crate::text::Language;
 
+#[derive(Clone)]
 pub struct Table {
     entries: BTreeMap<String, Entry>,
     default: String,
@@ -17,6 +18,7 @@ pub struct Table {
     retired: Vec<Weak<Served>>,
 }
 
+#[derive(Clone)]
 struct Entry {
     model: Arc<Served>,
     /// These two are pinned to the files that were loaded.
@@ -27,6 +29,7 @@ struct Entry {
 /// One model in memory.
 pub struct Listing {
     pub detector: Arc<Detector>,
+    pub execution: Arc<Execution>,
     pub open_streams: usize,
     pub is_default: bool,
     pub is_retired: bool,
@@ -36,7 +39,8 @@ pub struct Listing {
 impl Listing {
     fn retired(model: &Served) -> Self {
         Self {
-            detector: Arc::clone(model.detector()),
+            detector: Arc::clone(&model.detector),
+            execution: Arc::clone(&model.execution),
             open_streams: model.open_streams(),
             is_default: false,
             is_retired: true,
@@ -72,7 +76,7 @@ impl Table {
     }
 
     pub fn insert(&mut self, spec: ModelSpec, model: Arc<Served>, as_default: bool) -> Listing {
-        let Detector { name, source, digest, .. } = &**model.detector();
+        let Detector { name, source, digest, .. } = &*model.detector;
         let name = name.clone();
         let spec = ModelSpec { source: source.to_string(), digest: Some(digest.clone()), ..spec };
         let previous = self.entries.remove(&name).and_then(|old| {

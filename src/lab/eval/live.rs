@@ -12,7 +12,8 @@ use crate::Verifier;
 use crate::lab::data::{Row, merged};
 use crate::lab::metrics::share;
 use crate::proto::{Report, Start, VerifyRequest};
-use crate::text::words;
+use crate::stats::percentile;
+use crate::text::{ProvisionalFlags, words};
 
 #[derive(Default)]
 pub struct Timeline {
@@ -39,14 +40,12 @@ impl Liveness {
         let (wrong_facts, mut delays) =
             (all.clone().count(), Vec::from_iter(all.flatten().copied()));
         delays.sort_unstable();
-        let at =
-            |percent| Some(delays[usize::div_ceil(delays.len() * percent, 100).checked_sub(1)?]);
         let provisional_flags = timelines.iter().map(|timeline| timeline.provisional).sum();
         Self {
             wrong_facts,
             caught: share(delays.len(), wrong_facts),
-            median_words_to_flag: at(50),
-            p90_words_to_flag: at(90),
+            median_words_to_flag: percentile(&delays, 50),
+            p90_words_to_flag: percentile(&delays, 90),
             provisional_flags,
             retracted: share(timelines.iter().map(|it| it.retracted).sum(), provisional_flags),
         }
@@ -86,7 +85,7 @@ struct Watcher {
     delays: Vec<Option<usize>>,
     /// In code points.
     word_ends: Vec<usize>,
-    provisional: Vec<Range<usize>>,
+    provisional: ProvisionalFlags,
 }
 
 impl Watcher {
@@ -96,7 +95,7 @@ impl Watcher {
             delays: vec![None; facts.len()],
             facts,
             word_ends: Vec::new(),
-            provisional: Vec::new(),
+            provisional: ProvisionalFlags::default(),
         }
     }
 
@@ -113,18 +112,17 @@ impl Watcher {
                     delay.get_or_insert(self.word_ends.len() - 1 - first_word);
                 }
             }
-            self.provisional.extend((!span.settled).then_some(flag));
+            self.provisional.note((!span.settled).then_some(span.start..span.end));
         }
     }
 
     /// A flag that grows from report to report is one flag.
     fn finish(mut self, last: &Report) -> Timeline {
         self.saw(last);
-        let flags = merged(self.provisional);
-        let stands =
-            |flag: &Range<usize>| last.spans.iter().any(|it| overlap(flag, &characters(it)));
-        let retracted = flags.iter().filter(|flag| !stands(flag)).count();
-        Timeline { delays: self.delays, provisional: flags.len(), retracted }
+        let fates: Vec<_> =
+            self.provisional.settle(last.spans.iter().map(|it| it.start..it.end)).collect();
+        let retracted = fates.iter().filter(|&&stands| !stands).count();
+        Timeline { delays: self.delays, provisional: fates.len(), retracted }
     }
 }
 

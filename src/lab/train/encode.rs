@@ -38,12 +38,12 @@ impl Encoder<'_> {
     pub fn encode(&self, rows: &[Row], rng: &mut Rng) -> Result<Vec<Encoded>> {
         let Some(first) = rows.first() else { return Ok(Vec::new()) };
         let text = PromptText::plain(&first.context, &first.prompt);
-        let prompt = text.to_prompt(&self.tokenizer.encode(&text.text)?);
+        let (prompt, _) = text.encode(self.tokenizer, self.layout)?;
         match self.layout {
             Layout::Pair(layout) => {
                 rows.iter().map(|row| self.pair(layout, &prompt, row)).collect()
             }
-            Layout::Incremental(layout) => self.incremental(*layout, &prompt, rows, rng),
+            Layout::Incremental(layout) => self.incremental(*layout, prompt, rows, rng),
         }
     }
 
@@ -66,13 +66,14 @@ impl Encoder<'_> {
     fn incremental(
         &self,
         layout: IncrementalLayout,
-        prompt: &Prompt,
+        mut prompt: Prompt,
         rows: &[Row],
         rng: &mut Rng,
     ) -> Result<Vec<Encoded>> {
         let kept = prompt.ids.len().min(layout.max_prompt_tokens().unwrap_or(usize::MAX));
         let mut bare = Encoded { is_cut: kept < prompt.ids.len(), ..Encoded::default() };
-        for window in layout.windows(&prompt.ids[..kept]) {
+        prompt.ids.truncate(kept);
+        for window in layout.windows(&prompt) {
             bare.example.push(&window, layout.first_position(), &[]);
         }
         let (mut full, mut open) = (Vec::new(), bare.clone());
@@ -92,10 +93,7 @@ impl Encoder<'_> {
     fn blocks(&self, layout: IncrementalLayout, answer: &str) -> Result<Vec<Vec<Token>>> {
         let mut blocks = Vec::new();
         for sentence in sentences(answer) {
-            let mut tokens = self.tokenizer.encode(&answer[sentence.clone()])?;
-            for Token { bytes, .. } in &mut tokens {
-                *bytes = sentence.start + bytes.start..sentence.start + bytes.end;
-            }
+            let tokens = self.tokenizer.encode_part(answer, sentence)?;
             blocks.extend(tokens.chunks(layout.block_tokens()).map(<[Token]>::to_vec));
         }
         Ok(blocks)

@@ -5,9 +5,21 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Frame;
+use crate::text::Prompt;
 
 const USUAL_WINDOW: usize = 256;
 const USUAL_BLOCK: usize = 96;
+
+/// Where a prompt is cut into windows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Windows {
+    /// At fixed offsets in the whole text, so two prompts share only the windows of an equal prefix.
+    #[default]
+    Joined,
+    /// Each passage and turn starts a window, so it has the same windows wherever it stands.
+    Aligned,
+}
 
 /// The sizes that a detector was trained with: `incremental` in its `spanwatch.json`.
 ///
@@ -25,6 +37,9 @@ pub struct IncrementalLayout {
     block_tokens: u16,
     open_id: u32,
     close_id: u32,
+    /// It stands beside `incremental` in the file.
+    #[serde(skip)]
+    windows: Windows,
 }
 
 impl IncrementalLayout {
@@ -48,7 +63,16 @@ impl IncrementalLayout {
             block_tokens: size(USUAL_BLOCK.min(page / 2))?,
             open_id: special.clone().next()?,
             close_id: special.next_back()?,
+            windows: Windows::Joined,
         })
+    }
+
+    pub fn with_windows(self, windows: Windows) -> Self {
+        Self { windows, ..self }
+    }
+
+    pub fn is_aligned(&self) -> bool {
+        self.windows == Windows::Aligned
     }
 
     /// Checks the sizes against each other, and against a model's tables.
@@ -72,6 +96,8 @@ impl IncrementalLayout {
         } else if has_local_layers && (self.first_position > 0 || self.answer_position.is_some()) {
             // A local layer measures distance in slots, which must then be the positions.
             Err("local attention needs first_position 0 and answer_position null".into())
+        } else if self.is_aligned() && self.answer_position.is_none() {
+            Err("aligned windows need an answer_position".into())
         } else {
             Ok(())
         }
@@ -83,12 +109,16 @@ impl IncrementalLayout {
     }
 
     /// Cuts a prompt into windows. An empty prompt still has one.
-    pub fn windows(&self, prompt: &[u32]) -> Vec<Vec<u32>> {
+    pub fn windows(&self, prompt: &Prompt) -> Vec<Vec<u32>> {
         let wrap = |ids: &[u32]| [&[self.open_id], ids, &[self.close_id]].concat();
-        if prompt.is_empty() {
+        if prompt.ids.is_empty() {
             return vec![wrap(&[])];
         }
-        prompt.chunks(self.window_room()).map(wrap).collect()
+        prompt.parts().flat_map(|part| part.chunks(self.window_room())).map(wrap).collect()
+    }
+
+    pub fn window_tokens(&self) -> usize {
+        self.prompt_window.into()
     }
 
     pub fn first_position(&self) -> usize {
@@ -151,6 +181,7 @@ impl IncrementalLayout {
         block_tokens: 4,
         open_id: 0,
         close_id: 2,
+        windows: Windows::Joined,
     };
 }
 
@@ -182,10 +213,14 @@ mod tests {
     }
 
     #[test]
-    fn every_window_is_wrapped() {
-        let windows = IncrementalLayout::SMALL.windows(&[5, 6, 7, 8, 9]);
-        assert_eq!(windows, [vec![0, 5, 6, 7, 8, 2], vec![0, 9, 2]]);
-        assert_eq!(IncrementalLayout::SMALL.windows(&[]), [[0, 2]]);
+    fn every_window_is_wrapped_and_each_part_starts_one() {
+        let windows = |ids: &[u32], cuts: &[usize]| {
+            let prompt = Prompt { ids: ids.into(), evidence: 0..0, cuts: cuts.into() };
+            IncrementalLayout::SMALL.windows(&prompt)
+        };
+        assert_eq!(windows(&[5, 6, 7, 8, 9], &[]), [vec![0, 5, 6, 7, 8, 2], vec![0, 9, 2]]);
+        assert_eq!(windows(&[5, 6, 7], &[1, 1]), [vec![0, 5, 2], vec![0, 6, 7, 2]]);
+        assert_eq!(windows(&[], &[]), [[0, 2]]);
     }
 
     #[test]

@@ -52,6 +52,11 @@ impl PairLayout {
         Ok(Self { frame, room: window - framing, first_position })
     }
 
+    /// The most tokens in one pass.
+    pub fn window(&self) -> usize {
+        self.room + self.frame.iter().map(Vec::len).sum::<usize>()
+    }
+
     pub fn first_position(&self) -> usize {
         self.first_position
     }
@@ -128,7 +133,7 @@ mod tests {
     /// Each token's id is its index.
     fn prompt([before, evidence, after]: [usize; 3]) -> Prompt {
         let ids = (0..(before + evidence + after) as u32).collect();
-        Prompt { ids, evidence: before..before + evidence }
+        Prompt { ids, evidence: before..before + evidence, cuts: Vec::new() }
     }
 
     #[test]

@@ -36,10 +36,14 @@ pub struct Server {
 impl Server {
     /// The default detector, unless `settings` name another of full size.
     pub async fn full_size(settings: &[(&str, &str)]) -> Self {
-        let turn = FULL_SIZE.lock().await;
+        let turn = Self::full_size_turn().await;
         let mut server = Self::start(with_settings(settings), "ready").await;
         server.turn = Some(turn);
         server
+    }
+
+    pub async fn full_size_turn() -> MutexGuard<'static, ()> {
+        FULL_SIZE.lock().await
     }
 
     pub async fn tiny(settings: &[(&str, &str)]) -> Self {
@@ -159,6 +163,20 @@ impl Server {
         }
     }
 
+    /// The engine hears of a stream's end a moment after its client does.
+    pub async fn await_no_cache_in_use(&self) {
+        self.await_metric("cache_used_bytes", |bytes| bytes == 0.0).await;
+    }
+
+    pub async fn assert_uses_the_gpu_path(&self) {
+        let [model] = self.models().await.try_into().unwrap();
+        assert_eq!(
+            model.kernels,
+            ["linear=libtorch", "attention=flash", "graphs=cuda"],
+            "{model:?}"
+        );
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
@@ -206,10 +224,12 @@ impl Drop for Server {
     }
 }
 
+/// A key in capitals is the name of a variable.
 fn with_settings(settings: &[(&str, &str)]) -> Command {
     let mut command = spanwatch();
     for (key, value) in settings {
-        command.env(format!("SPANWATCH_{}", key.to_uppercase()), value);
+        let prefix = if key.starts_with(char::is_uppercase) { "" } else { "SPANWATCH_" };
+        command.env(format!("{prefix}{}", key.to_uppercase()), value);
     }
     command
 }

@@ -45,6 +45,15 @@ impl Tiny {
         Self::shaped(Shape::SMALLEST)
     }
 
+    /// The same, with a window for each passage.
+    pub fn aligned() -> Self {
+        let tiny = Self::new();
+        tiny.edit_json("spanwatch.json", |manifest| {
+            (manifest["format"], manifest["windows"]) = (json!(2), json!("aligned"));
+        });
+        tiny
+    }
+
     pub fn shaped(shape: Shape) -> Self {
         let (tiny, pieces) = (Self::empty(), pieces());
         let vocabulary = pieces.len() + (shape.spare_mib << 20) / (4 * HIDDEN);

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use envoy_types::pb::envoy::service::ext_proc::v3::processing_request::Request;
 use envoy_types::pb::envoy::service::ext_proc::v3::{HttpBody, HttpHeaders, ProcessingRequest};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task;
 use tonic::{Status, Streaming};
 
@@ -21,7 +20,6 @@ use crate::telemetry::gateway::{Gap, Via};
 pub struct Exchange {
     gateway: Arc<Gateway>,
     route_name: String,
-    place: Option<OwnedSemaphorePermit>,
     wire: Wire,
     /// `None` once the response has begun, and for requests that generate nothing.
     chat: Option<ChatRequest>,
@@ -40,16 +38,10 @@ enum Response {
 }
 
 impl Exchange {
-    pub fn new(
-        gateway: Arc<Gateway>,
-        route_name: String,
-        place: Option<OwnedSemaphorePermit>,
-        replies: Replies,
-    ) -> Self {
+    pub fn new(gateway: Arc<Gateway>, route_name: String, replies: Replies) -> Self {
         Self {
             gateway,
             route_name,
-            place,
             wire: Wire::new(replies),
             chat: None,
             request_body: None,
@@ -103,10 +95,15 @@ impl Exchange {
         } else if policy != Policy::Observe && !self.wire.is_duplex(Side::Response) {
             "annotate and enforce need response_body_mode: FULL_DUPLEX_STREAMED"
         } else {
-            if chat.is_sampled() && self.place.is_none() {
-                chat.evidence = Err(Gap::Overload);
-            } else if chat.is_sampled() && is_compressed(headers) {
-                chat.evidence = Err(Gap::Compressed);
+            chat.read_cache_salt(|name| header(headers, name));
+            if chat.is_sampled() {
+                // The permit bounds the requests that are kept in memory.
+                chat.permit = self.gateway.instance.limiter.acquire().ok();
+                if chat.permit.is_none() {
+                    chat.evidence = Err(Gap::Overload);
+                } else if is_compressed(headers) {
+                    chat.evidence = Err(Gap::Compressed);
+                }
             }
             return Ok(chat);
         };
@@ -153,6 +150,8 @@ impl Exchange {
         let assistant_turns = chat.route.assistant_turns;
         let read = move || Evidence::read(&serde_json::from_slice(&body).ok()?, assistant_turns);
         chat.evidence = task::spawn_blocking(read).await.ok().flatten().ok_or(Gap::Request);
+        // The prompt is encoded while the LLM works on its first token. A gap is counted later.
+        let _ = chat.prefill(self.gateway.instance.verifier());
     }
 
     fn begin_response(&mut self, headers: &HttpHeaders) {
@@ -210,7 +209,6 @@ impl Exchange {
             self.wire.trailers(Side::Response).await;
         }
         if is_over {
-            self.place = None;
             self.response.close();
         }
     }

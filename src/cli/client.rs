@@ -1,4 +1,4 @@
-//! One face for a model in this process, and for a server.
+//! One interface to a model in this process, and to a server.
 
 use anyhow::Result;
 use futures::stream::BoxStream;
@@ -9,6 +9,7 @@ use crate::cli::connect::VerifierClient;
 use crate::proto::{CheckRequest, Report, VerifyRequest};
 use crate::{Settings, Verifier};
 
+#[derive(Clone)]
 pub enum Client {
     Local(Verifier),
     Remote(VerifierClient),
