@@ -1,19 +1,23 @@
-"""Measure spanwatch beside its peers, under rising load, on longer input and in overload.
+"""Measure spanwatch beside its peers, on shared prompts, under rising load and in overload.
 
 Usage: run.py SPANWATCH cpu|cuda PLOT.svg
 """
 
+import json
+import shutil
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import peers
 from matplotlib.figure import Figure
 from server import Figures, Server, serve
 
 ANSWER_TOKENS = 200
+DETECTOR = Path(__file__).parents[2] / "detectors/multilingual-base"
 
 
 @dataclass
@@ -21,7 +25,6 @@ class Scale:
     """How much work makes a fair run of a few seconds or more."""
 
     dtypes: list[str]
-    cache_mib: int
     streams: int
     answers: int
     peer_batch: int
@@ -33,8 +36,8 @@ class Scale:
 
 
 SCALES = {
-    "cpu": Scale(["f32", "int8"], 4096, 4, 8, 2, 1, 6, 20, [1, 2, 3, 4], 45),
-    "cuda": Scale(["bf16"], 65536, 256, 5120, 64, 10, 500, 50, [100, 500, 1000, 1500], 10),
+    "cpu": Scale(["auto", "f32", "int8"], 4, 24, 2, 2, 6, 20, [1, 2, 4, 8], 120),
+    "cuda": Scale(["auto"], 256, 5120, 64, 10, 500, 50, [100, 500, 1000, 1500], 10),
 }
 
 
@@ -99,12 +102,37 @@ def longer_input(server: Server) -> None:
     show("answer of 2,000 tokens", server.bench(answer_tokens=2000, **one))
 
 
+def repeated_prompt(server: Server) -> None:
+    options = {"streams": 1, "answers": 1, "prompt_tokens": 6000, "answer_tokens": 40}
+    runs = [server.bench(cache_salt="repeated", **options) for _ in range(2)]
+    first, again = (run["first_sentence_ms"]["p50"] for run in runs)
+    print(f"6,000 tokens, to the first sentence: {first:.0f} ms, then {again:.0f} ms", flush=True)
+
+
+def conversations(binary: str, device: str) -> None:
+    """The default detector's weights take as long in aligned windows as trained ones would."""
+    with tempfile.TemporaryDirectory() as folder:
+        aligned = shutil.copytree(DETECTOR, Path(folder, "aligned"))
+        manifest = json.loads((DETECTOR / "spanwatch.json").read_text())
+        manifest |= {"format": 2, "windows": "aligned"}
+        (aligned / "spanwatch.json").write_text(json.dumps(manifest))
+        for model, sharing in [(aligned, False), (aligned, True), (DETECTOR, True)]:
+            # Eight whole prompts at once would otherwise be refused on a CPU.
+            settings = {"model": model, "prefix_caching": sharing, "max_queue_seconds": 600}
+            for options in [{}, {"settled_only": True}]:
+                with serve(binary, device=device, **settings) as server:
+                    name = f"conversations, {model.name}, sharing {sharing}, {options}"
+                    show(name, server.bench(conversations=True, **options))
+                    print(f"tokens through the model: {server.model_tokens()}", flush=True)
+
+
 def overload(server: Server, scale: Scale, peak: float) -> None:
     rate = scale.tokens_per_second
     streams = round(3 * peak * ANSWER_TOKENS / rate)
     answers = round(3 * peak * scale.overload_seconds)
     figures = server.bench(streams=streams, answers=answers, rate=rate, recheck=True)
     show(f"{streams} streams at {rate} tokens/s, three times the peak", figures)
+    print(f"{figures['answers']} completed; ms to a refusal: {figures['refusal_ms']}")
     print(f"their largest difference from Check: {figures['largest_difference']:.1e}")
 
     with ThreadPoolExecutor() as pool:
@@ -118,14 +146,16 @@ def overload(server: Server, scale: Scale, peak: float) -> None:
 def main(binary: str, device: str, plot: str) -> None:
     scale, rates = SCALES[device], {}
     for dtype in scale.dtypes:
-        with serve(binary, device=device, dtype=dtype, cache_mib=scale.cache_mib) as server:
+        with serve(binary, device=device, dtype=dtype) as server:
             figures = server.bench(streams=scale.streams, answers=scale.answers)
             rates[dtype] = show(f"lockstep, {dtype}", figures)["answers_per_second"]
     against_peers(binary, device, scale, rates)
-    with serve(binary, device=device, cache_mib=scale.cache_mib) as server:
+    with serve(binary, device=device) as server:
         lag_against_load(server, scale, plot)
         longer_input(server)
+        repeated_prompt(server)
         overload(server, scale, rates[scale.dtypes[0]])
+    conversations(binary, device)
 
 
 if __name__ == "__main__":

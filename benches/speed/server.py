@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ Figures = dict[str, Any]
 class Server:
     binary: str
     address: str
+    http_address: str
     pid: int
 
     def output(self, **options: object) -> list[Figures]:
@@ -26,6 +28,13 @@ class Server:
         for name, value in options.items():
             command += ["--" + name.replace("_", "-"), *([] if value is True else [str(value)])]
         return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+
+    def model_tokens(self) -> dict[str, int]:
+        """By purpose, since the server started."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        page = opener.open(f"http://{self.http_address}/metrics").read().decode()
+        counts = re.findall(r'model_tokens_total\{purpose="(\w+)"\} (\d+)', page)
+        return {purpose: int(count) for purpose, count in counts}
 
     def bench(self, **options: object) -> Figures:
         """The command's figures, and the server's peak memory during it."""
@@ -49,6 +58,7 @@ def serve(binary: str, **settings: object) -> Iterator[Server]:
                 if process.poll() is not None:
                     raise SystemExit(text)
                 time.sleep(0.1)
-            yield Server(binary, re.findall(r"grpc=(\S+)", text)[0], process.pid)
+            grpc, http = re.findall(r"grpc=(\S+) http=(\S+)", text)[0]
+            yield Server(binary, grpc, http, process.pid)
         finally:
             process.kill()

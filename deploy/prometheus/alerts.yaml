@@ -196,6 +196,15 @@ groups:
           summary: "{{ $labels.instance }} does not run as its settings file says."
           action: Its log names the cause. Fix or revert the file before a replica restarts with it.
 
+      - alert: SpanwatchKernelFallback
+        expr: spanwatch_kernel_fallbacks > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} runs without a fast path on {{ $labels.instance }}. Its scores are right, but slower."
+          action: Run spanwatch doctor there, which names the cause and the remedy.
+
       - alert: SpanwatchDigestsDiffer
         # Replicas differ during every rollout, hence the long wait.
         expr: count by (namespace, job, model) (group by (namespace, job, model, digest) (spanwatch_model_info)) > 1

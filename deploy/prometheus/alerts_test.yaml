@@ -293,6 +293,19 @@ tests:
         exp_samples:
           - {labels: '{severity="warning", instance="broken"}', value: 1}
 
+  - name: SpanwatchKernelFallback
+    interval: 1m
+    input_series:
+      - {series: 'spanwatch_kernel_fallbacks{instance="slow", model="judge"}', values: 1x30}
+      - {series: 'spanwatch_kernel_fallbacks{instance="fast", model="judge"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: SpanwatchKernelFallback, eval_time: 4m, exp_alerts: []}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="SpanwatchKernelFallback", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{severity="warning", instance="slow", model="judge"}', value: 1}
+
   - name: SpanwatchDigestsDiffer
     interval: 1m
     input_series:

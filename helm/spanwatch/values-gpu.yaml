@@ -3,8 +3,8 @@
 settings:
   # `auto` would fall back to the CPU.
   device: cuda
-  # Allocated on the card at start. Raise it to what the card has left after two models.
-  cache_mib: 8192
+  # The KV cache takes most of the card's free memory. Set this if the card is shared.
+  # cache_mib: 8192
 
 resources:
   limits:

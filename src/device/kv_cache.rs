@@ -104,9 +104,14 @@ impl KvCache {
         }
     }
 
-    /// The first byte of the slots that no stream is ever given.
+    /// The slot that all padding writes its keys and values to, and that nothing reads.
+    pub(super) fn padding_slot(&self, shape: CacheShape) -> usize {
+        self.budget.div_ceil(shape.slot_bytes())
+    }
+
+    /// The first byte of the slots after that, which no stream is ever given.
     pub fn scratch_start(&self, shape: CacheShape) -> usize {
-        self.budget.next_multiple_of(shape.slot_bytes())
+        (self.padding_slot(shape) + 1) * shape.slot_bytes()
     }
 
     /// The kernels check no bounds, so a batch must pass this before it reaches one.

@@ -69,7 +69,7 @@ impl<'a> Pass<'a> {
             ids.resize(tokens, 0);
             positions.resize(tokens, 0);
             if let Some(shape) = self.cache_shape {
-                written.resize(tokens, self.cache.scratch_start(shape) / shape.slot_bytes());
+                written.resize(tokens, self.cache.padding_slot(shape));
             }
         }
         let mut upload = Upload::default();

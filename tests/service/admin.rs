@@ -43,7 +43,7 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, Status>, code: Code, cau
 
 #[tokio::test]
 async fn a_stream_ends_on_its_model_which_is_then_gone() {
-    let server = Server::tiny(&[]).await;
+    let server = Server::tiny(&[("dtype", "f32")]).await;
     let expected = server.check(&scoring(""), &ANSWER.repeat(2)).await.unwrap();
     let mut call = server.call(&scoring("")).await;
     call.exchange(ANSWER).await;

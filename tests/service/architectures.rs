@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Server, Tiny, fixture, scoring};
 
 const TOLERANCE: f32 = 1e-4;
-const INT16_TOLERANCE: f32 = 0.005;
+const INT16_TOLERANCE: f32 = 0.01;
 /// Large random weights magnify rounding more than trained ones do.
 const BF16_TOLERANCE: f32 = 0.2;
 

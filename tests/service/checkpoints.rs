@@ -73,7 +73,7 @@ fn the_digest_is_that_of_the_files_one_after_another() {
 #[test]
 fn a_bad_field_is_named() {
     for (file, pointer, value, cause) in [
-        ("spanwatch.json", "/format", json!(2), "format 2"),
+        ("spanwatch.json", "/format", json!(3), "format 3"),
         ("spanwatch.json", "/incremental/block_tokens", json!(0), "block_tokens"),
         ("spanwatch.json", "/incremental/prompt_window", json!(2), "prompt_window"),
         ("spanwatch.json", "/incremental/page_tokens", json!(-1), "incremental.page_tokens"),

@@ -109,7 +109,7 @@ async fn odd_text_is_valid_as_prompt_and_as_answer() {
 
 #[tokio::test]
 async fn the_cache_holds_the_longest_prompt_and_costs_memory_only_while_used() {
-    let server = Server::full_size(&[]).await;
+    let server = Server::full_size(&[("prefix_caching", "false")]).await;
     let refusal = server.check(&scoring(&"a ".repeat(32_769)), "").await.unwrap_err();
     assert!(refusal.message().contains("32768 tokens"), "{refusal}");
     let idle_mib = server.memory_mib("VmRSS");

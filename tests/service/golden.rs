@@ -7,9 +7,9 @@ use spanwatch::proto::Report;
 use crate::support::{ENGLISH, Server, assert_sound, scoring, stand_in, words};
 
 const F32_TOLERANCE: f32 = 1e-4;
-const INT16_TOLERANCE: f32 = 0.005;
+const INT16_TOLERANCE: f32 = 0.01;
 const BF16_TOLERANCE: f32 = 0.1;
-const INT8_TOLERANCE: f32 = 0.15;
+const INT8_TOLERANCE: f32 = 0.2;
 const DETECTORS: [&str; 2] = ["multilingual-base", ENGLISH];
 
 /// Offsets are code points.

@@ -7,7 +7,8 @@ use serde_json::Value;
 use tonic::Code;
 
 use crate::support::{
-    Server, assert_fails, assert_same_result, fixture, scoring, spanwatch, stdout,
+    Server, Shape, Tiny, assert_fails, assert_same_result, assert_status, fixture, scoring,
+    spanwatch, stdout,
 };
 
 fn bench(server: &Server, flags: &str) -> String {
@@ -59,8 +60,65 @@ async fn the_work_has_the_asked_sizes_and_prompts_differ_unless_asked() {
 }
 
 #[tokio::test]
+async fn conversations_share_most_of_their_prompts_but_not_with_an_earlier_run() {
+    let server = Server::of(&Tiny::aligned().source(), &[]).await;
+    let lines = bench(&server, "--conversations --streams 2 --print-work");
+    let jobs: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let context = |job: usize| jobs[job]["context"].as_array().unwrap();
+    assert_eq!((jobs.len(), context(0).len(), context(5).len()), (12, 4, 14));
+    assert_eq!((&context(0)[0], &context(1)[4]), (&context(6)[0], &jobs[0]["prompt"]));
+    assert_eq!((1..4).filter(|&passage| context(1)[passage] != context(2)[passage]).count(), 1);
+
+    let mut prefilled = Vec::new();
+    for _ in 0..2 {
+        let run = figures(&server, "--conversations --streams 2 --settled-only");
+        assert!(run["answers"] == 12 && run["first_sentence_ms"]["max"].is_number(), "{run}");
+        prefilled.push(server.metric(r#"model_tokens_total{purpose="prompt"}"#).await);
+    }
+    assert!(prefilled[0] < 12.0 * 800.0 && prefilled[1] > 1.99 * prefilled[0], "{prefilled:?}");
+}
+
+#[tokio::test]
+async fn past_max_queue_seconds_a_call_is_refused_before_it_is_tokenized() {
+    // Each of these prompts takes seconds, and counts for a quarter of the limit.
+    let slow = Tiny::shaped(Shape { intermediate: 1 << 15, ..Shape::SMALLEST });
+    let server =
+        Server::of(&slow.source(), &[("max_queue_seconds", "0.1"), ("prefix_caching", "false")])
+            .await;
+    let start = scoring(&"a ".repeat(30_000));
+    let calls = join_all((0..4).map(|_| server.call(&start))).await;
+    server.await_metric("expected_wait_seconds", |wait| wait == 0.1).await;
+
+    assert_status(server.check(&start, "").await, Code::ResourceExhausted, "max_queue_seconds");
+    assert_eq!(server.metric(r#"tokenize_seconds_count{text="prompt"}"#).await, 4.0);
+    assert_eq!(server.errors("refused", "backlog").await, 1.0);
+    drop(calls);
+    server.await_metric("expected_wait_seconds", |wait| wait == 0.0).await;
+    assert!(server.check(&scoring("a"), "").await.unwrap().done);
+}
+
+#[tokio::test]
+async fn a_prompt_goes_to_the_worker_that_has_it() {
+    let slow = Tiny::shaped(Shape { intermediate: 1 << 15, ..Shape::SMALLEST });
+    let server = Server::of(&slow.source(), &[("device", "cpu,cpu")]).await;
+    let start = scoring(&Vec::from_iter((1000..1300).map(|it| it.to_string())).join(" "));
+    let mut calls = Vec::new();
+    for _ in 0..3 {
+        calls.push(server.call(&start).await);
+        calls.last_mut().unwrap().exchange("the bridge ").await;
+    }
+    let queried = server.metric("prefix_cache_queries_total").await;
+    assert_eq!(server.metric(r#"model_tokens_total{purpose="prompt"}"#).await, queried / 3.0);
+}
+
+#[tokio::test]
 async fn in_overload_calls_are_refused_and_those_admitted_finish_right() {
-    let server = Server::tiny(&[("step_tokens", "32"), ("max_backlog_steps", "8")]).await;
+    let server = Server::tiny(&[
+        ("step_tokens", "32"),
+        ("prefix_caching", "false"),
+        ("max_backlog_steps", "8"),
+    ])
+    .await;
     let run = figures(&server, "--streams 100 --rate 100000 --recheck");
     let count = |key: &str| run[key].as_u64().unwrap();
     assert!(count("refused") > 0 && count("answers") >= 8 && count("failed") == 0, "{run}");

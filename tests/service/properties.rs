@@ -119,6 +119,9 @@ fn assert_chunking_never_matters(
 ) {
     let runtime = Runtime::new().unwrap();
     let server = runtime.block_on(Server::of(&model.source(), settings));
+    if settings.iter().any(|(key, _)| *key == "LD_PRELOAD") {
+        runtime.block_on(server.assert_uses_the_gpu_path());
+    }
     let spans = Cell::new(0);
     let compare = async |streams: Vec<Stream>| {
         let reports = join_all(streams.iter().map(|stream| send(&server, stream))).await;
@@ -160,7 +163,10 @@ fn so_it_does_with_rotary_positions_and_local_attention() {
         });
         model.write_json("spanwatch.json", &json!({ "format": 1, "incremental": layout }));
         assert_chunking_never_matters(&model, &[], 4, 8);
-        assert_chunking_never_matters(&model, &[stand_in()], 4, 8);
+        // Flash attention does not take the tiny EuroBERT's head size.
+        if name == "modernbert" {
+            assert_chunking_never_matters(&model, &[stand_in()], 4, 8);
+        }
     }
 }
 
@@ -182,21 +188,21 @@ fn so_it_does_through_flash_attention_and_graphs() {
     assert_chunking_never_matters(&Tiny::new(), &[stand_in()], 8, 10);
 }
 
-/// Prompts are drawn from a few passages. The cache holds only a few rounds of them, and every sixth
+/// Prompts are drawn from a few passages. The cache holds only a few rounds of them, and every 16th
 /// swaps in the other model while its streams run.
 #[test]
 fn sharing_changes_no_result_under_evictions_and_swaps() {
     let (runtime, models) = (Runtime::new().unwrap(), [Tiny::new(), Tiny::aligned()]);
-    let start = |model: &Tiny, settings| runtime.block_on(Server::of(&model.source(), settings));
-    let references = models.each_ref().map(|model| start(model, &[("prefix_caching", "false")]));
-    for settings in [&[("cache_mib", "2")][..], &[("cache_mib", "2"), stand_in()]] {
-        let (server, round) =
-            (runtime.block_on(Server::of(&models[0].source(), settings)), Cell::new(0));
+    for path in [("dtype", "auto"), stand_in()] {
+        let start =
+            |model: &Tiny, setting| runtime.block_on(Server::of(&model.source(), &[path, setting]));
+        let references = models.each_ref().map(|model| start(model, ("prefix_caching", "false")));
+        let (server, round) = (start(&models[0], ("cache_mib", "2")), Cell::new(0));
         let compare = async |streams: Vec<Stream>| {
             round.set(round.get() + 1);
             let swap = async {
-                if round.get() % 6 == 0 {
-                    let source = models[round.get() / 6 % 2].source();
+                if round.get() % 16 == 0 {
+                    let source = models[round.get() / 16 % 2].source();
                     server.load(LoadModelRequest::new("", source)).await.unwrap();
                 }
             };
@@ -218,9 +224,10 @@ fn sharing_changes_no_result_under_evictions_and_swaps() {
                 (stream(), context).prop_map(|(stream, context)| Stream { context, ..stream });
             prop::collection::vec(one, 1..=5)
         });
-        runner(24).run(&rounds, |streams| runtime.block_on(compare(streams))).unwrap();
+        runner(48).run(&rounds, |streams| runtime.block_on(compare(streams))).unwrap();
         for series in ["prefix_cache_hits_total", "prefix_cache_evictions_total"] {
-            assert!(runtime.block_on(server.metric(series)) > 20.0, "{series}");
+            let count = runtime.block_on(server.metric(series));
+            assert!(count > 20.0, "{series} is {count}");
         }
     }
 }

@@ -10,7 +10,7 @@ const SENTENCE: &str = "the bridge in a day in 1931 a bridge. ";
 
 #[tokio::test]
 async fn a_late_update_costs_what_an_early_one_does() {
-    let server = Server::tiny(&[]).await;
+    let server = Server::tiny(&[("prefix_caching", "false")]).await;
     let mut call = server.call(&scoring(&"a ".repeat(600))).await;
     call.exchange(SENTENCE).await;
     let prompt_tokens = server.metric(r#"model_tokens_total{purpose="prompt"}"#).await;

@@ -1,6 +1,8 @@
 """Real programs on loopback, for the length of a test."""
 
+import json
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -59,3 +61,12 @@ def status(url, context=None):
         return error.code
     except OSError:
         return None
+
+
+def tiny_incremental_model(parent, **manifest):
+    """Writes a tiny model with the default one's layout, and returns its folder."""
+    folder = shutil.copytree(TINY_MODELS / "xlm-roberta", parent / "tiny")
+    default = json.loads((ROOT / "detectors/multilingual-base/spanwatch.json").read_text())
+    manifest = {"format": 1, "incremental": default["incremental"], **manifest}
+    (folder / "spanwatch.json").write_text(json.dumps(manifest))
+    return folder

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shutil
 import subprocess
 import time
 import urllib.error
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 import yaml
-from processes import BINARY, ROOT, free_port, running, status
+from processes import BINARY, ROOT, free_port, running, status, tiny_incremental_model
 
 CONFIGS = ROOT / "deploy/prometheus"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
@@ -61,13 +60,6 @@ class Stack:
         return sum(float(each["value"][1]) for each in self.api("query", query=query)["result"])
 
 
-def write_tiny_incremental_model(folder):
-    shutil.copytree(ROOT / "tests/fixtures/tiny/xlm-roberta", folder)
-    manifest = json.loads((ROOT / "detectors/multilingual-base/spanwatch.json").read_text())
-    layout = {"format": manifest["format"], "incremental": manifest["incremental"]}
-    (folder / "spanwatch.json").write_text(json.dumps(layout))
-
-
 def write_prometheus_config(path, target):
     """The shipped one, with another target and a faster clock."""
     config = yaml.safe_load((CONFIGS / "prometheus.yaml").read_text())
@@ -81,9 +73,8 @@ def write_prometheus_config(path, target):
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
     grpc, http, web = (f"127.0.0.1:{free_port()}" for _ in range(3))
-    write_tiny_incremental_model(folder / "tiny")
     write_prometheus_config(folder / "prometheus.yaml", http)
-    serve = [BINARY, "serve", "--model", folder / "tiny", "--admin-listen", "off"]
+    serve = [BINARY, "serve", "--model", tiny_incremental_model(folder), "--admin-listen", "off"]
     scrape = ["prometheus", "--config.file=prometheus.yaml", f"--web.listen-address={web}"]
     stack = Stack(http, web)
 

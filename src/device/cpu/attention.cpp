@@ -168,7 +168,7 @@ extern "C" void EXPORT(attend)(const Attention &call) {
 // Copies each segment's own keys and values to the end of its last range.
 extern "C" void EXPORT(store)(const Attention &call, const Heads &keys, const Heads &values) {
   const size_t bytes = call.head_size * sizeof(float);
-#pragma omp parallel for
+#pragma omp parallel for schedule(dynamic)
   for (int64_t head = 0; head < call.key_heads; ++head) {
     for (int64_t index = 0; index < call.segment_count; ++index) {
       const Segment &segment = call.segments[index];

@@ -99,30 +99,46 @@ void multiply_tile(const QuantizedLinear &layer, const QuantizedTokens &tokens, 
   }
 }
 
-// Its scale is NaN if any of its values is not finite.
-Block quantize(const float *values, float max_norm, int8_t *rounded) {
-  using Four = float __attribute__((vector_size(16)));
-  Four pairs = {}, squares = {};
-  for (int at = 0; at < kBlockInputs; at += 4) {
-    const Four four = load<Four>(values + at), sizes = larger(four, -four);
-    pairs = larger(pairs, sizes + Four{sizes[1], sizes[0], sizes[3], sizes[2]});
-    squares += four * four;
+// Folds a vector into the values of the two 16-bit lanes.
+template <typename Vector, typename Fold>
+auto fold_lanes(Vector vector, Fold fold) {
+  struct {
+    std::remove_reference_t<decltype(vector[0])> low, high;
+  } lanes{fold(vector[0], vector[1]), fold(vector[2], vector[3])};
+  for (int at = 4; at < kLanes; at += 4) {
+    lanes.low = fold(lanes.low, fold(vector[at], vector[at + 1]));
+    lanes.high = fold(lanes.high, fold(vector[at + 2], vector[at + 3]));
   }
-  const float low = squares[0] + squares[1], high = squares[2] + squares[3];
-  if (!__builtin_isfinite(low + high)) {
+  return lanes;
+}
+
+// Its scale is NaN if any of its values is not finite.
+Block quantize(const float *values, float inverse_max_norm, int8_t *rounded) {
+  const auto sum = [](auto a, auto b) { return a + b; };
+  Ints neighbours, sums = {};
+  for (int lane = 0; lane < kLanes; ++lane) neighbours[lane] = lane ^ 1;
+  Floats pairs = {}, squares = {};
+  for (int at = 0; at < kBlockInputs; at += kLanes) {
+    const Floats sizes = Floats(load<Ints>(values + at) & INT32_MAX);
+    pairs = larger(pairs, sizes + __builtin_shuffle(sizes, neighbours));
+    squares += sizes * sizes;
+  }
+  const auto pair = fold_lanes(pairs, larger<float>);
+  const auto square = fold_lanes(squares, sum);
+  if (!__builtin_isfinite(square.low + square.high)) {
     std::memset(rounded, 0, kBlockInputs);
     return {__builtin_nanf(""), 0};
   }
-  const float for_norm = __builtin_sqrtf(larger(low, high)) / max_norm;
-  const float scale = larger(larger(larger(pairs[0], pairs[2]) / kMaxPair, for_norm), 1e-20f);
-  int32_t whole[kBlockInputs], sums[4] = {};
-  const float factor = 1 / scale;
+  const float for_norm = __builtin_sqrtf(larger(square.low, square.high)) * inverse_max_norm;
+  const float for_pairs = larger(pair.low, pair.high) * (1 / kMaxPair);
+  const float scale = larger(larger(for_pairs, for_norm), 1e-20f), factor = 1 / scale;
+
+  int32_t whole[kBlockInputs];
   for (int at = 0; at < kBlockInputs; ++at) whole[at] = round_to_int(values[at] * factor);
   for (int at = 0; at < kBlockInputs; ++at) rounded[at] = whole[at];
-  for (int at = 0; at < kBlockInputs; at += 4) {
-    for (int lane = 0; lane < 4; ++lane) sums[lane] += whole[at + lane];
-  }
-  return {scale, initial_sum(sums[0] + sums[1], sums[2] + sums[3])};
+  for (int at = 0; at < kBlockInputs; at += kLanes) sums += load<Ints>(whole + at);
+  const auto total = fold_lanes(sums, sum);
+  return {scale, initial_sum(total.low, total.high)};
 }
 
 }  // namespace
@@ -130,11 +146,12 @@ Block quantize(const float *values, float max_norm, int8_t *rounded) {
 extern "C" void EXPORT(quantize_blocks)(const QuantizedLinear &layer, const float *values,
                                         const QuantizedTokens &tokens) {
   const int64_t count = tokens.count * layer.inputs / kBlockInputs;
+  const float inverse_max_norm = 1 / layer.max_input_norm;
 #pragma omp parallel for if (count >= 64)
   for (int64_t block = 0; block < count; ++block) {
     int8_t *rounded = static_cast<int8_t *>(tokens.values) + block * kBlockInputs;
     static_cast<Block *>(tokens.scales)[block] =
-        quantize(values + block * kBlockInputs, layer.max_input_norm, rounded);
+        quantize(values + block * kBlockInputs, inverse_max_norm, rounded);
   }
 }
 

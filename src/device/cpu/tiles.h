@@ -36,22 +36,29 @@ void for_each_tile(const QuantizedLinear &layer, int64_t tokens, int64_t row_byt
   const int64_t panels = layer.outputs / kPanelWidth, tiles = (tokens + kTileRows - 1) / kTileRows;
   const int64_t group_tiles = larger<int64_t>(1, kGroupBytes / (row_bytes * kTileRows));
   const int64_t groups = (tiles + group_tiles - 1) / group_tiles;
-  const auto panel_at = [&](int64_t panel) {
-    return static_cast<const char *>(layer.panels) + panel % panels * steps * step_bytes;
+  const auto panel_of = [&](int64_t task) {
+    return static_cast<const char *>(layer.panels) + task % panels * steps * step_bytes;
   };
-  // Guided chunks are runs of panels, which the prefetch needs, and they shrink toward the end, so
-  // a thread that is interrupted does not hold up the rest.
-#pragma omp parallel for schedule(guided)
-  for (int64_t task = 0; task < groups * panels; ++task) {
-    const int64_t group = task / panels, panel = task % panels;
+  const auto compute_panel = [&](int64_t task, int64_t next_task) {
+    const int64_t group = task / panels;
     const int64_t first = tiles * group / groups, end = tiles * (group + 1) / groups;
     const int64_t share = (step_bytes + end - first - 1) / (end - first);
-    Tile tile{0, panel * kPanelWidth, panel_at(panel), panel_at(panel + 1), share};
+    Tile tile{0, task % panels * kPanelWidth, panel_of(task), panel_of(next_task), share};
     for (int64_t index = first; index < end; ++index, tile.ahead += share * steps) {
       // Tiles of equal height, since one of a row or two would leave the multipliers idle.
       tile.first_row = tokens * index / tiles;
       with_rows(tokens * (index + 1) / tiles - tile.first_row, tile, compute);
     }
+  };
+  // Threads take panels as they come free, so one that is interrupted does not hold up the rest.
+  // Each takes its next pair early, to know what to prefetch.
+  int64_t untaken = 0;
+  const auto take_pair = [&] { return __atomic_fetch_add(&untaken, 2, __ATOMIC_RELAXED); };
+#pragma omp parallel
+  for (int64_t task = take_pair(), next; task < groups * panels; task = next) {
+    compute_panel(task, task + 1);
+    next = take_pair();
+    if (task + 1 < groups * panels) compute_panel(task + 1, next);
   }
 }
 
