@@ -40,7 +40,7 @@ const TOKENIZER_GROWTH: u64 = 32;
 /// The open files of one model: a whole token classifier, or an adapter and its base.
 pub struct Checkpoint {
     source: Source,
-    /// The same, unless there is an adapter.
+    /// Where the base model is. Without an adapter, that is `source`.
     base: Source,
     manifest: Manifest,
     manifest_file: Option<File>,
@@ -58,7 +58,7 @@ impl Checkpoint {
         Self::open_if(source, base, allowed, identity::ensure_token_classifier)
     }
 
-    /// It may also be a pretrained encoder.
+    /// Like `open`, but it also takes a pretrained encoder that has no classifier yet.
     pub fn open_to_train(source: Source) -> Result<Self> {
         Self::open_if(source, None, &AllowedSources::default(), |_| Ok(()))
     }
@@ -169,7 +169,8 @@ impl Checkpoint {
         Ok(format!("sha256:{hex}"))
     }
 
-    /// Otherwise the digest might not be that of the weights that were read.
+    /// Fails if a file has changed since it was opened, since the digest would then not match the
+    /// weights.
     pub fn ensure_unchanged(&self) -> Result<()> {
         self.files().try_for_each(File::ensure_unchanged)
     }

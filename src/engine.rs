@@ -118,7 +118,8 @@ impl WorkerHandle {
         let (settings, status) = (settings.clone(), Arc::clone(status));
         let ((jobs, inbox), (reply, started)) = (mpsc::channel(), mpsc::channel());
         let run = move || {
-            // `start` waits for the reply, and a send to an engine that has stopped needs no answer.
+            // `start` waits for the reply, and a send to an engine that has stopped needs no
+            // answer.
             let worker = match Worker::new(&settings, device, Arc::clone(&status)) {
                 Ok(worker) => worker,
                 Err(error) => return drop(reply.send(Err(error))),

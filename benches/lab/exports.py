@@ -7,6 +7,7 @@ another pair model to check.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,8 @@ def difference(binary: str, folder: Path) -> float:
     scores = model.eval()(input_ids=torch.tensor([pair.ids])).logits[0].softmax(-1)[:, 1].tolist()
     theirs = [score for score, text in zip(scores, pair.sequence_ids, strict=True) if text == 1]
     command = [binary, "check", "--model", str(folder), "--token-scores", "--prompt", PROMPT]
-    ours = json.loads(subprocess.check_output([*command, "--answer", ANSWER]))["tokens"]
+    in_f32 = os.environ | {"SPANWATCH_DTYPE": "f32"}
+    ours = json.loads(subprocess.check_output([*command, "--answer", ANSWER], env=in_f32))["tokens"]
     return float(max(abs(a - b["probability"]) for a, b in zip(theirs, ours, strict=True)))
 
 

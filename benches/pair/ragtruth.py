@@ -36,6 +36,7 @@ def spanwatch_scores(
     binary: str, model: str, lines: list[dict[str, object]], **settings: object
 ) -> list[list[float]]:
     """The probability of each answer token, for each line of `spanwatch check --jsonl`."""
+    settings = {"dtype": "f32", **settings}
     variables = {f"SPANWATCH_{key.upper()}": str(value) for key, value in settings.items()}
     output = subprocess.check_output(
         [binary, "check", "--model", model, "--token-scores", "--jsonl", "-"],

@@ -1,6 +1,8 @@
 """Measure spanwatch beside its peers, on shared prompts, under rising load and in overload.
 
-Usage: run.py SPANWATCH cpu|cuda PLOT.svg
+Usage: run.py SPANWATCH cpu|cuda PLOT.svg [peers] [load] [conversations]
+
+With no part named, it runs all three.
 """
 
 import json
@@ -36,7 +38,7 @@ class Scale:
 
 
 SCALES = {
-    "cpu": Scale(["auto", "f32", "int8"], 4, 24, 2, 2, 6, 20, [1, 2, 4, 8], 120),
+    "cpu": Scale(["auto", "f32", "int8"], 8, 32, 2, 2, 6, 20, [1, 2, 4, 8], 120),
     "cuda": Scale(["auto"], 256, 5120, 64, 10, 500, 50, [100, 500, 1000, 1500], 10),
 }
 
@@ -140,22 +142,29 @@ def overload(server: Server, scale: Scale, peak: float) -> None:
         long = pool.submit(server.output, streams=1, answers=1, **sizes)
         time.sleep(0.1)
         show("one stream beside a prompt of 32,768 tokens", server.bench(streams=1, answers=1))
-        print(f"that prompt took {long.result()[0]['seconds']:.1f} s", flush=True)
+        [figures] = long.result()
+        print(f"that prompt took {figures['seconds']:.1f} s; refused {figures['refused']}")
 
 
-def main(binary: str, device: str, plot: str) -> None:
-    scale, rates = SCALES[device], {}
-    for dtype in scale.dtypes:
-        with serve(binary, device=device, dtype=dtype) as server:
-            figures = server.bench(streams=scale.streams, answers=scale.answers)
-            rates[dtype] = show(f"lockstep, {dtype}", figures)["answers_per_second"]
-    against_peers(binary, device, scale, rates)
-    with serve(binary, device=device) as server:
-        lag_against_load(server, scale, plot)
-        longer_input(server)
-        repeated_prompt(server)
-        overload(server, scale, rates[scale.dtypes[0]])
-    conversations(binary, device)
+def main(binary: str, device: str, plot: str, *parts: str) -> None:
+    scale, parts = SCALES[device], parts or ("peers", "load", "conversations")
+    lockstep = {"streams": scale.streams, "answers": scale.answers}
+    if "peers" in parts:
+        rates = {}
+        for dtype in scale.dtypes:
+            with serve(binary, device=device, dtype=dtype, max_queue_seconds=600) as server:
+                figures = show(f"lockstep, {dtype}", server.bench(**lockstep))
+                rates[dtype] = figures["answers_per_second"]
+        against_peers(binary, device, scale, rates)
+    if "load" in parts:
+        with serve(binary, device=device) as server:
+            longer_input(server)
+            repeated_prompt(server)
+            lag_against_load(server, scale, plot)
+            peak = show("lockstep", server.bench(**lockstep))["answers_per_second"]
+            overload(server, scale, peak)
+    if "conversations" in parts:
+        conversations(binary, device)
 
 
 if __name__ == "__main__":

@@ -24,10 +24,10 @@ use files::{Credentials, Texts};
 
 const RELOAD_POLL: Duration = Duration::from_secs(2);
 
-/// What a request's connection has proved.
+/// Whether a request's connection is authenticated.
 #[derive(Clone, Copy)]
 pub struct Peer {
-    /// By a client certificate, or by reaching a Unix socket.
+    /// It has shown a client certificate, or has come over a Unix socket.
     pub is_trusted: bool,
 }
 

@@ -21,7 +21,7 @@ use review::Review;
 pub struct Gateway {
     instance: Arc<Instance>,
     routes: Vec<Arc<Route>>,
-    /// On a request's body, on an event, and on what is held back of a response.
+    /// The limit on a request's body, on one event, and on what is held back of a response.
     byte_limit: usize,
 }
 
@@ -32,7 +32,8 @@ impl Gateway {
         Arc::new(Self { instance, routes: routes.collect(), byte_limit })
     }
 
-    /// A request that has no evidence yet. A misspelt name must not turn enforcement off in silence.
+    /// A request that has no evidence yet. An unknown route name is an error, since it would turn
+    /// `enforce` off.
     fn admit(&self, via: Via, target: Target<'_>, request_id: &str) -> Result<ChatRequest, Status> {
         let is_named = |route: &Arc<Route>| route.name.as_deref() == Some(target.name);
         let is_known = target.name.is_empty() || self.routes.iter().any(is_named);

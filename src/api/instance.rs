@@ -43,12 +43,13 @@ impl Instance {
         self.verifier().map_or_else(|| Record::open(None).close(Err(Error::Loading)), Ok)
     }
 
-    /// Why only a restart would help. Loading is no fault, since a restart would start it over.
+    /// Why the liveness probe should fail, if it should. Loading is no cause: a restart would start
+    /// it over.
     pub fn fault(&self) -> Option<&'static str> {
         self.verifier()?.fault()
     }
 
-    /// Why calls should go elsewhere.
+    /// Why the readiness probe should fail, if it should.
     pub fn unreadiness(&self) -> Option<&'static str> {
         match self.verifier() {
             _ if self.is_draining.load(Ordering::Relaxed) => Some("the server is shutting down"),

@@ -29,7 +29,7 @@ use crate::settings::seconds;
 use socket::{Socket, Stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Lets a call that ends at its limit deliver its status.
+/// Extra time, so that a call which ends at its own limit can still deliver its status.
 const LAST_WORD: Duration = Duration::from_secs(5);
 
 pub struct Listener {
@@ -94,9 +94,11 @@ impl Connections {
             .timer(TokioTimer::new())
             .keep_alive_interval(keepalive)
             .keep_alive_timeout(keepalive)
-            // A client would queue its calls in silence, where max_streams refuses them.
+            // No limit here: a client would queue the calls past it, while max_streams refuses them
+            // openly.
             .max_concurrent_streams(None)
-            // By default, 20 quick cancellations cost a gateway its whole connection.
+            // By default, hyper closes a connection after 20 quick cancellations, which gateways do
+            // send.
             .max_pending_accept_reset_streams(settings.max_streams.get() as usize);
         let max_age = seconds(settings.max_connection_seconds.unwrap_or(NonZeroU32::MAX));
         let grace = seconds(settings.max_stream_seconds) + LAST_WORD;
@@ -124,7 +126,7 @@ impl Connections {
     ) -> Result<(), BoxError> {
         let service = TowerToHyperService::new(self.routes.clone().layer(Extension(peer)));
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
-        // Clients that came together must not all come back together.
+        // The jitter keeps clients that connected together from all reconnecting together.
         let age = self.max_age.mul_f64(1.0 - fastrand::f64() / 10.0);
         let young = self.stop.run_until_cancelled(timeout(age, connection.as_mut()));
         if let Some(Ok(ended)) = young.await {

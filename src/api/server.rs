@@ -54,7 +54,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     let admin_routes = admin_routes(&instance)?;
     let http_routes = http::routes(&instance, gateway, &access, metrics, &settings);
 
-    // Probes and scrapes are answered to the last.
+    // HTTP stops after gRPC, so that probes and scrapes are answered while calls drain.
     let (stop_calls, stop_http) = (CancellationToken::new(), CancellationToken::new());
     let grpc = grpc.serve(grpc_routes, &settings, stop_calls.clone()).shared();
     let http = http.serve(http_routes, &settings, stop_http.clone());

@@ -27,7 +27,7 @@ pub fn classify(error: &Error) -> (Code, Failure) {
     use engine::Error as Engine;
 
     match error {
-        // Only a message that cannot be decoded has no fault of the connection as its source.
+        // tonic gives a decoding error no source, unlike a fault of the connection.
         Error::Transport(status)
             if status.source().is_none() && status.code() == Code::Internal =>
         {

@@ -59,7 +59,7 @@ pub async fn watch(layers: Layers, started: &Settings, registry: &Arc<Registry>)
 }
 
 async fn apply(layers: &Layers, started: &Settings, registry: &Arc<Registry>) -> Result<()> {
-    // It would be valid, and would replace every model with the built-in one.
+    // An empty file is valid TOML, but applying it would replace every model with the built-in one.
     let is_blank = layers.file().is_some_and(|(_, text)| text.trim().is_empty());
     ensure!(!is_blank, "it is empty");
     let settings = layers.settings()?;

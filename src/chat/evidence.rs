@@ -34,7 +34,7 @@ pub struct Evidence {
 enum Origin {
     Turn,
     Source,
-    /// An earlier answer, where those do not count.
+    /// An earlier answer, on a route that does not count those as evidence.
     Ignored,
 }
 

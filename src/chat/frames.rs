@@ -29,7 +29,7 @@ pub enum Event {
     /// Comments and blank lines.
     Filler,
     NotJson,
-    /// Past the limit, as is all that follows it.
+    /// A frame past the size limit. All that follows it counts as too long as well.
     TooLong,
 }
 
@@ -52,7 +52,7 @@ pub struct Splitter {
     /// `None` for a body that is one JSON document.
     decoder: Option<SseDecoder>,
     pending: Vec<u8>,
-    /// On the bytes of a frame.
+    /// The limit on the bytes of one frame.
     limit: usize,
     has_overflowed: bool,
 }

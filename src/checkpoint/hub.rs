@@ -101,8 +101,8 @@ impl fmt::Display for Repository {
     }
 }
 
-/// hf-hub reads Hugging Face's other variables, but not this one.
-/// From now on, this process reads only the cache, as with `HF_HUB_OFFLINE`.
+/// hf-hub reads Hugging Face's other variables, but not this one. From now on, this process reads
+/// only the cache, as with `HF_HUB_OFFLINE`.
 pub fn stay_offline() {
     STAYS_OFFLINE.store(true, Ordering::Relaxed);
 }

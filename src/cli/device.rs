@@ -13,7 +13,7 @@ pub struct DeviceFlags {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
-    /// The format that passes run in: f32, bf16, or auto, which is bf16 on CUDA
+    /// The format that passes run in: f32, bf16, or auto, which is bf16 on a GPU that has it
     #[arg(long, default_value = "auto")]
     dtype: Precision,
     /// Threads on the CPU [default: the available cores]

@@ -13,7 +13,7 @@ use crate::Verifier;
 use crate::files::cannot_write;
 use crate::lab::data::Selection;
 use crate::lab::endpoint::Endpoint;
-use crate::lab::eval::{self, Summary, Trial};
+use crate::lab::eval::{self, Evaluation, Summary};
 use crate::settings::Share;
 
 /// Room in a pass for every stream's next window or pair, so that no update is skipped.
@@ -87,8 +87,9 @@ impl Eval {
         };
 
         let threshold = self.threshold.map(Share::score);
-        let trial = Trial { verifier: &verifier, threshold, is_live: self.stream, concurrency };
-        let outcomes = trial.run(&rows).await?;
+        let evaluation =
+            Evaluation { verifier: &verifier, threshold, is_live: self.stream, concurrency };
+        let outcomes = evaluation.run(&rows).await?;
         let summary = Summary::new(&rows, &outcomes, judged.as_deref(), self.false_alarms.0);
         if let Some(path) = &self.submission {
             fs::write(path, eval::submission(&rows, &outcomes)).context(cannot_write(path))?;

@@ -15,7 +15,8 @@ pub struct Upload(Vec<i32>);
 impl Upload {
     pub fn push(&mut self, numbers: &[usize]) -> Section {
         let start = self.0.len();
-        // Token ids, positions and slots are far below 2^31. One that is not fails a kernel's check.
+        // Token ids, positions and slots are far below 2^31. One that is not fails a kernel's
+        // check.
         self.0.extend(numbers.iter().map(|&number| i32::try_from(number).unwrap_or(-1)));
         start..self.0.len()
     }

@@ -85,7 +85,7 @@ impl Embedder {
     }
 }
 
-/// Thousands of short texts take one call this way, and not one each.
+/// Attention over texts of one length, so that thousands of them take a single call.
 struct EqualLengths(i64);
 
 impl Attention for EqualLengths {

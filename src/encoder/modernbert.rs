@@ -35,7 +35,7 @@ pub struct Config {
     attention_bias: bool,
     #[serde(default)]
     mlp_bias: bool,
-    /// Of `head.dense`. The classifier itself always has one.
+    /// Whether `head.dense` has a bias. The classifier itself always has one.
     #[serde(default)]
     classifier_bias: bool,
 

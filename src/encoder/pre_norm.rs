@@ -28,7 +28,7 @@ impl Stack {
         let rotations = rotations.collect::<Result<Vec<_>, _>>()?;
         let tokens = inputs.ids.size1()?;
         for (index, layer) in self.layers.iter().enumerate() {
-            // Of the last layer, unscored tokens are needed only for their keys and values.
+            // In the last layer, unscored tokens are needed only for their keys and values.
             let kept = if index + 1 == self.layers.len() { inputs.scored } else { tokens };
             let [queries, keys, values] = layer.project(&hidden, &rotations, &self.shape)?;
             let queries = queries.f_narrow(0, 0, kept)?;

@@ -28,7 +28,7 @@ impl Rotary {
     }
 }
 
-/// The turn for each token of a batch, as `[tokens, 1, head size]`.
+/// The rotation for each token of a batch, as `[tokens, 1, head size]`.
 pub struct Rotation {
     cos: Tensor,
     signed_sin: Tensor,

@@ -91,7 +91,7 @@ impl BertStack {
         let mut hidden = inputs.drop_out(self.embeddings.forward(inputs)?)?;
         let tokens = inputs.ids.size1()?;
         for layer in &self.layers {
-            // Of the last layer, unscored tokens are needed only for their keys and values.
+            // In the last layer, unscored tokens are needed only for their keys and values.
             let kept = if layer.index + 1 == self.layers.len() { inputs.scored } else { tokens };
             hidden = layer.forward(&hidden, kept, inputs, attention)?;
         }

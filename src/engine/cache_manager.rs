@@ -107,8 +107,8 @@ impl CacheManager {
             return None;
         }
         self.try_reserve(stream, model, prefix, has_page).or_else(|| {
-            // Its own hits may be what leaves no hole large enough.
-            (self.used_bytes == 0).then_some(())?;
+            // Evicting and allocating by turns strands small holes between the windows. With all
+            // that nobody reads gone first, they go side by side.
             while self.evict_oldest().is_some() {}
             self.try_reserve(stream, model, prefix, has_page)
         })

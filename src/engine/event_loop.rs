@@ -1,4 +1,5 @@
-//! The engine thread. It alone owns the schedulers and their caches, and all else sends it messages.
+//! The engine thread. It alone owns the schedulers and their caches, and all else sends it
+//! messages.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -23,7 +23,7 @@ use table::Table;
 
 pub struct Registry {
     table: ArcSwap<Table>,
-    /// What the settings asked for and got. Whoever holds it may make changes.
+    /// The part of the settings file that has been applied. Its lock lets one change run at a time.
     applied: Arc<tokio::sync::Mutex<ModelSet>>,
     allowed: AllowedSources,
     engine: Arc<Engine>,
@@ -60,7 +60,7 @@ impl Registry {
         self.table.load().list()
     }
 
-    /// Here and below, an empty name means the default model's.
+    /// In `load`, `roll_back` and `unload`, an empty name means the default model's.
     pub async fn load(
         self: &Arc<Self>,
         spec: ModelSpec,
@@ -119,7 +119,7 @@ impl Registry {
                 }
             }
         }
-        // A model that was to take another's place may be among the failures.
+        // Nothing is rerouted or unloaded yet, since its replacement may be what failed to load.
         if !failures.is_empty() {
             return failures;
         }

@@ -47,7 +47,7 @@ impl Row {
         Start { context, language, ..Start::new(&self.prompt) }
     }
 
-    /// What its figures are reported under.
+    /// The language and task under which its figures are reported.
     pub fn group(&self) -> String {
         format!("{} {}", self.language, self.task.trim()).trim().into()
     }
@@ -125,7 +125,7 @@ impl Selection {
     }
 }
 
-/// Rows whose labels, if they have any, do not count.
+/// Reads rows that need no labels, and ignores any that they have.
 pub fn read_unlabelled(file: &Path) -> Result<Vec<Row>> {
     Reader::new(file, false).rows()
 }

@@ -25,7 +25,7 @@ pub struct Endpoint {
 }
 
 enum Failure {
-    /// With the pause that the server asks for.
+    /// A failure that may pass, with the pause that the server asks for.
     Passing(anyhow::Error, Option<Duration>),
     Lasting(anyhow::Error),
 }
@@ -45,7 +45,8 @@ impl Endpoint {
     }
 
     /// `turns` are the user's and the assistant's in turn. The reply is `None` if the input or the
-    /// output is too long for the model, or was filtered. An error means that other calls would fail too.
+    /// output is too long for the model, or was filtered. An error means that other calls would
+    /// fail too.
     pub async fn complete(&self, system: &str, turns: &[&str]) -> Result<Option<String>> {
         let roles = ["system"].into_iter().chain(["user", "assistant"].into_iter().cycle());
         let messages = roles.zip([&system].into_iter().chain(turns));

@@ -30,7 +30,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Outcome {
     pub prediction: Prediction,
-    /// If not, what was left out counts as not flagged.
+    /// Whether the whole row was checked. What was left out counts as not flagged.
     pub is_complete: bool,
     timeline: Option<Timeline>,
 }
@@ -42,7 +42,7 @@ impl Outcome {
     }
 }
 
-pub struct Trial<'a> {
+pub struct Evaluation<'a> {
     pub verifier: &'a Verifier,
     pub threshold: Option<f32>,
     /// Whether answers are sent word by word.
@@ -50,7 +50,7 @@ pub struct Trial<'a> {
     pub concurrency: usize,
 }
 
-impl Trial<'_> {
+impl Evaluation<'_> {
     pub async fn run(&self, rows: &[Row]) -> Result<Vec<Outcome>> {
         for_each_row("checking", rows, self.concurrency, |row| self.check(row)).await
     }
@@ -75,7 +75,7 @@ impl Trial<'_> {
                     });
                 }
                 Err(status) => match status.code() {
-                    // Other rows hold the cache.
+                    // The server is full of the other rows, so this one is tried again.
                     Code::ResourceExhausted => tokio::time::sleep(RETRY_PAUSE).await,
                     Code::OutOfRange => {
                         tracing::warn!(id = row.id, cause = status.message(), "a row is unchecked");

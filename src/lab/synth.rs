@@ -21,27 +21,27 @@ pub use words::Words;
 
 use super::data::Row;
 use draft::Draft;
-use material::{Material, Shelf};
+use material::{Collection, Material};
 
 /// The chance that an answer of a labelled row gets an edited fact wrong.
 const LABELLED_ERROR_RATE: f64 = 0.15;
 const ATTEMPTS: usize = 100;
 
 pub struct Synthesizer {
-    shelves: Vec<Shelf>,
+    collections: Vec<Collection>,
     words: Words,
 }
 
 impl Synthesizer {
     pub fn read(files: &[PathBuf], words: Words) -> Result<Self> {
-        Ok(Self { shelves: Shelf::read_all(files)?, words })
+        Ok(Self { collections: Collection::read_all(files)?, words })
     }
 
     /// Rows that share one prompt. They have no ids.
     pub fn make(&self, rng: &mut Rng) -> Result<Vec<Row>> {
         let rows = (0..ATTEMPTS).find_map(|_| {
-            let shelf = self.pick_shelf(rng)?;
-            let (task, draft) = match &shelf.material {
+            let collection = self.pick_shelf(rng)?;
+            let (task, draft) = match &collection.material {
                 Material::Records(records) => {
                     ("record", records::draft(records, &self.words, rng)?)
                 }
@@ -49,28 +49,28 @@ impl Synthesizer {
                     ("near_miss", passages::near_miss(rng.choice(passages)?, rng)?)
                 }
                 Material::Passages(all) => {
-                    ("passage", passages::draft(all, &shelf.names, &self.words, rng)?)
+                    ("passage", passages::draft(all, &collection.names, &self.words, rng)?)
                 }
             };
             let like =
-                Row { language: shelf.language.clone(), task: task.into(), ..Row::default() };
+                Row { language: collection.language.clone(), task: task.into(), ..Row::default() };
             Some(draft.framed(&self.words, rng).into_rows(&like))
         });
         rows.context("the files have no sentences or values to make answers of")
     }
 
-    /// A small shelf gets more than its share, so that no language is drowned out.
-    fn pick_shelf(&self, rng: &mut Rng) -> Option<&Shelf> {
-        let weight = |shelf: &Shelf| (shelf.material.len() as f64).sqrt();
-        let mut left = rng.f64() * self.shelves.iter().map(weight).sum::<f64>();
-        self.shelves.iter().find(|shelf| {
-            left -= weight(shelf);
+    /// A small collection gets more than its share, so that no language is drowned out.
+    fn pick_shelf(&self, rng: &mut Rng) -> Option<&Collection> {
+        let weight = |collection: &Collection| (collection.material.len() as f64).sqrt();
+        let mut left = rng.f64() * self.collections.iter().map(weight).sum::<f64>();
+        self.collections.iter().find(|collection| {
+            left -= weight(collection);
             left < 0.0
         })
     }
 }
 
-/// Makes more of labelled rows.
+/// Makes variants of labelled rows, by editing their facts.
 pub struct Editor {
     names: Vec<String>,
     words: Words,

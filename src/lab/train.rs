@@ -25,7 +25,7 @@ use crate::training::{Base, Learner, Objective};
 use plan::{Plan, pack};
 use recipe::{Criterion, LayoutKind};
 
-/// It exists only while a run is unfinished.
+/// The file that a run resumes from. It is removed when the run ends.
 const STATE_FILE: &str = "training-state.safetensors";
 const RECORD_FILE: &str = "training.json";
 const SAVE_PERIOD: Duration = Duration::from_mins(5);
@@ -38,7 +38,7 @@ struct Record {
     /// From 1.
     best_epoch: Option<usize>,
     epochs: Vec<Epoch>,
-    /// Of each step.
+    /// The loss of each step.
     losses: Vec<f32>,
 }
 
@@ -156,7 +156,8 @@ impl Record {
     /// The saved record, if it is of the same run as this new one.
     fn resumed(self, state: &Path) -> Result<Self> {
         let saved: Self = serde_json::from_str(&Learner::progress_in(state)?)?;
-        // Both have then been through JSON, which may round a number.
+        // The new recipe also goes through JSON before the comparison, since that may round a
+        // number.
         let recipe: Value = serde_json::from_str(&self.recipe.to_string())?;
         let is_same = saved.data_fingerprint == self.data_fingerprint && saved.recipe == recipe;
         ensure!(

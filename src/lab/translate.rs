@@ -29,7 +29,7 @@ pub enum Translator {
 
 pub struct Translation {
     pub translator: Translator,
-    /// Without one, spans travel as tags.
+    /// The model that aligns spans. Without one, they are carried through the translation as tags.
     pub aligner: Option<Aligner>,
     pub language: String,
     pub concurrency: usize,

@@ -16,8 +16,8 @@ use crate::telemetry;
 /// Chunks that have already arrived are read together, up to this many, and scored once.
 const CHUNKS_AT_ONCE: usize = 64;
 
-/// Sends every report but the last to `reports`, and returns the last with the stream already closed.
-/// It keeps `verdict` up to date, since it may be cancelled at any point.
+/// Sends every report but the last to `reports`, and returns the last with the stream already
+/// closed. It keeps `verdict` up to date, since it may be cancelled at any point.
 ///
 /// A report is built only when `reports` has room. So a slow reader gets them merged, and one that
 /// never reads holds up nothing.

@@ -23,7 +23,7 @@ pub struct SentenceReader {
     is_exhausted: bool,
     /// The open sentence is worth scoring again once its stable part ends after this.
     drafted_until: usize,
-    /// What awaits an outcome, in the answer's order.
+    /// The blocks that the engine has not scored yet, in the answer's order.
     pending: VecDeque<Pending>,
     next_serial: u64,
     /// The scored blocks of the sentence that settles next.
@@ -36,7 +36,7 @@ struct Pending {
     /// The text that its tokens count their offsets from.
     text: Range<usize>,
     tokens: Vec<Token>,
-    /// Its outcome answers the chunks up to here.
+    /// Once it is scored, a report can acknowledge the answer up to this byte.
     answers: usize,
 }
 
@@ -89,7 +89,7 @@ impl Reader for SentenceReader {
             Some(last) => last.answers = self.open.end,
             None => reporter.answer_up_to(self.open.end),
         }
-        // No draft is known to be replaced yet, but a blank sentence may now be first in line.
+        // Serial 0 retires no draft, but settles any blank sentence that is now first in line.
         self.retire_before(0, text, reporter);
         Ok(work)
     }

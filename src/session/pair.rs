@@ -87,7 +87,7 @@ impl Reader for PairReader {
 
     fn absorb(&mut self, outcome: Outcome, answer: &Answer, reporter: &mut Reporter) {
         let Some(round) = &mut self.running else { return };
-        // Any other outcome is of a draft that was replaced or skipped.
+        // An outcome that is not the awaited one belongs to a draft that was replaced or skipped.
         let Some((_, window)) = round.awaited.pop_front_if(|(serial, _)| *serial == outcome.serial)
         else {
             return;

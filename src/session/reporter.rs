@@ -34,7 +34,7 @@ pub struct Reporter {
 struct Findings {
     spans: Vec<proto::Span>,
     tokens: Vec<proto::Token>,
-    /// These two cover the answer from its start.
+    /// `risk` and `reading` cover the whole answer so far, and not only these spans.
     risk: f32,
     reading: Reading,
 }

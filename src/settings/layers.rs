@@ -24,7 +24,7 @@ static SERVICE_LINK: LazyLock<Regex> = LazyLock::new(|| {
 pub type Flag = (&'static str, Option<String>);
 
 pub struct Layers {
-    /// With its text.
+    /// The file's path and its text.
     file: Option<(PathBuf, String)>,
     flags: Vec<Flag>,
 }

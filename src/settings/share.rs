@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Share(pub f64);
 
 impl Share {
-    /// In the format of a model's scores.
+    /// As an f32, to compare with a model's scores.
     pub fn score(self) -> f32 {
         self.0 as f32
     }

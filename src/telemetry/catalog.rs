@@ -124,7 +124,7 @@ fn start_at_zero() {
         .map(|name| histogram!(name));
 }
 
-/// What is read at each scrape.
+/// The state that is read anew at each scrape, and not recorded as it changes.
 pub struct Present {
     pub is_ready: bool,
     pub models: Vec<ModelState>,
@@ -137,7 +137,8 @@ pub struct ModelState {
 }
 
 impl Present {
-    /// It has a recorder of its own, since none can forget the series of a model that is gone.
+    /// It uses a new recorder each time, since a recorder cannot forget the series of an unloaded
+    /// model.
     pub fn render(self) -> String {
         let recorder = PrometheusBuilder::new().build_recorder();
         metrics::with_local_recorder(&recorder, || {

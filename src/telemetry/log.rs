@@ -21,7 +21,7 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) -> anyhow::Result<()
     };
     let subscriber = tracing_subscriber::registry().with(filter).with(output);
     tracing::subscriber::set_global_default(subscriber)?;
-    // A formatted message may quote users' text, as that of a bad string index does.
+    // Only literal panic messages are logged. A formatted one may quote users' text.
     panic::set_hook(Box::new(|panic| {
         let cause = panic.payload().downcast_ref::<&'static str>();
         tracing::error!(

@@ -6,7 +6,7 @@ const MIN_MARKS: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Fences {
-    /// The bytes of each, marks included. One that is still open has no end.
+    /// The bytes of each code block, its fences included. One that is still open has no end.
     blocks: Vec<Range<usize>>,
     /// The marks that would close the last block.
     awaited: Option<String>,

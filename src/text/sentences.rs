@@ -14,7 +14,7 @@ const FULL_WIDTH_STOPS: &str = "。！？";
 const MIN_BYTES: usize = 16;
 /// From this size on, any whitespace ends a sentence.
 const SOFT_MAX_BYTES: usize = 320;
-/// From this size on, any character does.
+/// From this size on, any character ends a sentence.
 const HARD_MAX_BYTES: usize = 400;
 
 /// Thai, and Chinese and Japanese with their punctuation and half-width forms.

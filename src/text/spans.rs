@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::{Offset, Offsets};
 
-/// Left off both ends of a span.
+/// The characters that are trimmed from both ends of a span.
 const TRIMMED: &str = " \t\r\n.,;:!?。，；：！？、،؟।";
 /// These bind two words into one span, as in `Haute-Loire`.
 const JOINERS: &str = "-–'’/";

@@ -22,8 +22,8 @@ impl Token {
         tokens.iter().map(|token| token.id).collect()
     }
 
-    /// The tokens that touch `bytes`, cut to them and counted from their start. A token of a pair model
-    /// may lie across the end of a sentence.
+    /// The tokens that touch `bytes`, cut to them and counted from their start. A token of a pair
+    /// model may lie across the end of a sentence.
     pub fn within(scored: &[(Self, f32)], bytes: &Range<usize>) -> Vec<(Self, f32)> {
         let first = scored.partition_point(|(token, _)| token.bytes.end <= bytes.start);
         let touching =
@@ -85,7 +85,7 @@ impl Tokenizer {
         Some([&ids[..prompt.start], separator, &ids[answer.end..]].map(<[u32]>::to_vec))
     }
 
-    /// How much of `text` its `tokens` could stand for.
+    /// Counts the characters of `text` that became the unknown token.
     pub fn legibility<'a>(
         &self,
         text: &str,

@@ -47,7 +47,7 @@ impl AdamW {
         let [first_bias, second_bias] = size.betas.map(|beta| 1.0 - beta.powf(size.number as f64));
         let states = zip(gradients, &mut self.moments);
         for (parameter, (mut gradient, [first, second])) in zip(parameters.values(), states) {
-            // The gradient's memory holds each result in turn.
+            // The gradient's memory is reused for the intermediate results, to save allocations.
             let _ = first.f_lerp_(&gradient.f_mul_scalar_(shrink)?, 1.0 - size.betas[0])?;
             let _ = second.f_lerp_(&gradient.f_square_()?, 1.0 - size.betas[1])?;
             let mut divisor = second.f_sqrt_out(&gradient)?;

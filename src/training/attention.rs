@@ -60,7 +60,8 @@ impl Attention for ExampleAttention {
         values: &Tensor,
     ) -> Result<Tensor, TchError> {
         let is_grouped = queries.size3()?.1 != keys.size3()?.1;
-        // Slices would each get a gradient as large as the whole.
+        // One split, since in the backward pass each slice would get a gradient as large as the
+        // whole.
         let split = |all: &Tensor| {
             all.f_transpose(0, 1)?.f_unsqueeze(0)?.f_split_with_sizes(&self.lengths, 2)
         };

@@ -29,7 +29,7 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// The tensors are whichever the encoder asks for.
+    /// It learns which tensors there are by building the encoder, and recording what that reads.
     pub fn read(checkpoint: &Checkpoint, lora_rank: Option<u32>) -> Result<(Self, Shape)> {
         let mut stored = checkpoint.stored()?;
         let earlier = stored.adapter.take_if(|_| lora_rank.is_some());
@@ -94,7 +94,7 @@ impl Parameters {
         &self.learned
     }
 
-    /// What has learned, with the table of words whole again.
+    /// The trained tensors, with the word embeddings restored to the whole vocabulary.
     pub fn to_export(&self) -> Result<Named> {
         let mut tensors: Named =
             self.learned.iter().map(|(name, it)| (name.clone(), it.shallow_clone())).collect();
@@ -124,7 +124,7 @@ impl Store for Parameters {
     }
 }
 
-/// As PEFT has them. Only a weight's are ever found.
+/// The names that PEFT gives a weight's two LoRA matrices. A bias has none under these names.
 fn lora_names(tensor: &str) -> [String; 2] {
     ["lora_A", "lora_B"].map(|part| format!("{}.{part}.weight", tensor.trim_end_matches(".weight")))
 }
@@ -142,7 +142,7 @@ impl Store for Recorder<'_> {
             ("classifier.weight", &[_, width]) if is_new => {
                 Tensor::f_randn([2, width.into()], CPU)?.f_mul_scalar(0.005)?
             }
-            // Most tokens are supported.
+            // The bias starts toward "supported", which most tokens are.
             ("classifier.bias", _) if is_new => Tensor::f_from_slice(&[1.0f32, -1.0])?,
             _ => self.stored.read(name, shape)?,
         };

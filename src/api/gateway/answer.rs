@@ -19,7 +19,7 @@ use crate::settings::{Policy, Route};
 use crate::telemetry::gateway::Gap;
 use crate::text::{Fences, sentences};
 
-/// Stands for the answer's end among counts of its bytes, since the end comes after all of them.
+/// A byte offset that means the end of the answer, and so compares above every real one.
 pub const END: usize = usize::MAX;
 
 pub struct Answer {

@@ -45,7 +45,8 @@ impl ExternalProcessor for Service {
         let (replies, outbound) = mpsc::channel(QUEUED_REPLIES);
         let exchange = Exchange::new(gateway, route.unwrap_or_default(), replies.clone());
         tokio::spawn(async move {
-            // Envoy takes a stream that ends well for leave to go on without us.
+            // A panic must become an error: if the stream ends with OK, Envoy passes the rest
+            // unchecked.
             let served = tokio::spawn(exchange.serve(request.into_inner())).await;
             if let Err(status) = served.unwrap_or_else(|_| Err(Status::internal("a task failed"))) {
                 let _ = replies.send(Err(status)).await;

@@ -22,7 +22,7 @@ use crate::settings::{Policy, Target, seconds};
 use crate::telemetry::gateway::{Gap, Via};
 
 const MAX_KEPT_BYTES: u64 = 256 << 20;
-/// What a call costs beside its evidence.
+/// The memory that a stored call takes apart from its evidence.
 const CALL_BYTES: usize = 1024;
 /// An observed answer is taken to have ended after this long without news.
 const QUIET: Duration = Duration::from_secs(5);
@@ -67,7 +67,7 @@ pub struct Guardrail {
 
 struct Call {
     chat: ChatRequest,
-    /// To the task that observes the call, once there is one.
+    /// Sends the latest texts to the task that observes the call, once there is one.
     texts: Mutex<Option<watch::Sender<Vec<String>>>>,
 }
 
@@ -146,7 +146,8 @@ impl Guardrail {
         let mut sender = call.texts.lock();
         match &*sender {
             Some(running) if !running.is_closed() => drop(running.send_replace(texts)),
-            // It has been counted as unchecked, or has its verdict on this very text.
+            // Nothing is left to do: the call was counted as unchecked, or this same text was
+            // checked.
             Some(ended) if call.chat.evidence.is_err() || *ended.borrow() == texts => {}
             _ => {
                 let (started, receiver) = watch::channel(texts);

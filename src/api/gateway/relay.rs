@@ -15,7 +15,7 @@ const NOTES_KEY: &str = "spanwatch";
 pub struct Relay {
     review: Review,
     splitter: Splitter,
-    /// Known from the first payload that has one.
+    /// The provider's API, once a payload has shown which it is.
     format: Option<Box<dyn Format>>,
     held: VecDeque<Held>,
     held_bytes: usize,
@@ -122,7 +122,8 @@ impl Relay {
             }
             (event @ (Event::NotJson | Event::TooLong), format) => {
                 let gap = if *event == Event::TooLong { Gap::TooLong } else { Gap::Format };
-                // What is in no known format cannot be ended in its provider's way.
+                // Blocking needs a known format, since the response must end as its provider would
+                // end it.
                 held.is_refused = review.miss(gap) == Decision::Block && format.is_some();
                 if gap == Gap::TooLong {
                     review.fail(gap);
@@ -138,7 +139,8 @@ impl Relay {
     }
 
     fn pass(&mut self, held: Held) -> Vec<u8> {
-        // Clients drop some other events, such as pings.
+        // Notes go only on events with answer text or its end, since clients drop others, such as
+        // pings.
         let can_carry_notes = held.fragments().next().is_some();
         let Frame { raw, mut event } = held.frame;
         let (Event::Json { payload, .. }, Some(format)) = (&mut event, &mut self.format) else {
@@ -153,7 +155,7 @@ impl Relay {
         self.splitter.encode(&event)
     }
 
-    /// What is cleared of this frame, then the end of the response.
+    /// Returns the part of this frame that may pass, followed by the provider's filtered ending.
     fn block(&mut self, held: Held) -> Vec<u8> {
         let Held { frame: Frame { mut event, .. }, texts: fragments, .. } = held;
         let mut events = Vec::new();

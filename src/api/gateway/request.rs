@@ -63,7 +63,7 @@ impl ChatRequest {
         self.route.fails_closed(self.policy())
     }
 
-    /// The route's, unless that would block an answer for lacking evidence that we never had.
+    /// The route's policy, but only `observe` if we lack the evidence that blocking would need.
     pub fn policy(&self) -> Policy {
         let is_fair = |evidence: &Evidence| {
             !evidence.is_incomplete && (self.route.retrieval || !evidence.sources.is_empty())
@@ -74,7 +74,7 @@ impl ChatRequest {
         }
     }
 
-    /// The same, for a gateway that has no way to carry out another policy.
+    /// A copy under the policy `observe`, for a gateway that cannot annotate.
     pub fn observed(&self) -> Self {
         let mut route = Route::clone(&self.route);
         route.policy = Policy::Observe;

@@ -14,7 +14,7 @@ use crate::chat::Place;
 use crate::settings::Policy;
 use crate::telemetry::gateway::{Fate, Gap, count_response};
 
-/// Each answer takes a page of the cache. Any more share one `Answer` that is not checked.
+/// Each answer takes a page of the cache. Answers past this many pass as one, unchecked.
 const MAX_ANSWERS: usize = 32;
 
 pub struct Review {
@@ -29,7 +29,7 @@ pub struct Review {
     is_complete: bool,
 }
 
-/// A piece of an answer, or its end, that wants to reach the client.
+/// A piece of an answer, or its end, that is held until the policy lets it reach the client.
 pub struct Fragment {
     answer: usize,
     bytes: Range<usize>,
@@ -60,7 +60,7 @@ impl Review {
         self.policy
     }
 
-    /// An answer begins at its first text, so that a bare tool call is no answer.
+    /// An answer begins at its first text, so a choice with only a tool call has none.
     pub fn push(&mut self, place: Place, text: &str) -> Option<Fragment> {
         if text.is_empty() {
             return None;
@@ -91,7 +91,7 @@ impl Review {
         running.for_each(|answer| answer.fail(gap));
     }
 
-    /// Fragments that travel together are blocked only once each is decided.
+    /// Decides on the fragments of one event. It waits while any of them is undecided.
     pub fn decide<'a>(&self, fragments: impl IntoIterator<Item = &'a Fragment>) -> Decision {
         let mut decision = Decision::Pass;
         for Fragment { answer, bytes } in fragments {

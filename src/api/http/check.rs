@@ -23,7 +23,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// A call that gets no further is counted, as it would be over gRPC.
+    /// Reads the body. A call that fails here is still counted, as it would be over gRPC.
     pub async fn admit<T: DeserializeOwned>(&self, body: Body) -> Result<(&Verifier, T), Refusal> {
         let verifier = self.instance.admit()?;
         let request =
@@ -32,7 +32,7 @@ impl Checker {
     }
 }
 
-/// A misspelt `context` must not pass for having none.
+/// Unknown fields are refused, or a misspelt `context` would be read as no context.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Request {
@@ -86,7 +86,8 @@ pub async fn lettuce_spans(checker: State<Checker>, body: Body) -> Result<Json<V
 
 pub async fn lettuce_tokens(checker: State<Checker>, body: Body) -> Result<Json<Value>, Refusal> {
     let (answer, report) = lettuce_check(&checker, body, true).await?;
-    // As there, a token has the space before it, so that the tokens spell the answer.
+    // As in LettuceDetect, a token includes the space before it, so that the tokens spell the
+    // answer.
     let mut start = 0;
     let predictions = report.tokens.iter().map(|token| {
         let end = answer.ceil_char_boundary(token.end_byte as usize).max(start);
@@ -108,7 +109,8 @@ async fn lettuce_check(
     Ok((answer, report))
 }
 
-/// Its client ignores the added fields, without which unread text would look clean.
+/// Adds `coverage` and `reason`, so that unread text does not look clean. LettuceDetect's client
+/// ignores them.
 fn lettuce_reply(predictions: impl Iterator<Item = Value>, report: &Report) -> Json<Value> {
     let (predictions, coverage) = (Value::from_iter(predictions), report.coverage().as_str_name());
     Json(json!({ "predictions": predictions, "coverage": coverage, "reason": report.reason }))

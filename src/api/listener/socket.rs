@@ -59,7 +59,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         if let Self::Unix(_, path) = self {
-            // The next start removes a file that stays.
+            // If this fails, the next start removes the file.
             let _ = fs::remove_file(path);
         }
     }

@@ -21,7 +21,8 @@ pub struct Table {
 #[derive(Clone)]
 struct Entry {
     model: Arc<Served>,
-    /// These two are pinned to the files that were loaded.
+    /// `spec` and `previous` hold the digest of the files that were loaded, so a rollback gets the
+    /// same.
     spec: ModelSpec,
     previous: Option<ModelSpec>,
 }
@@ -81,7 +82,7 @@ impl Table {
         let spec = ModelSpec { source: source.to_string(), digest: Some(digest.clone()), ..spec };
         let previous = self.entries.remove(&name).and_then(|old| {
             self.retire(&old.model);
-            // A load that is repeated must not cost the way back.
+            // Loading the same model twice must not overwrite what a rollback returns to.
             if old.spec == spec { old.previous } else { Some(old.spec) }
         });
         if as_default {

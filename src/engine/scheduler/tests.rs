@@ -238,6 +238,21 @@ fn the_least_recently_used_window_is_evicted_first() {
 }
 
 #[test]
+fn windows_that_nobody_reads_never_keep_a_long_prompt_out() {
+    let (mut bench, mut rng) = (Bench::new(100, 100), fastrand::Rng::with_seed(0));
+    bench.prepare(&[1]);
+    // Windows of all sizes, used in an order that is not that of their places.
+    for _ in 0..2000 {
+        let mark = rng.u32(..400);
+        let short = prefix(0, &vec![mark; 1 + mark as usize % 4], Sharing::Salted(""));
+        bench.fake.admit(2, 0, short.into(), Role::Prompt).unwrap();
+        bench.encoded();
+        bench.fake.scheduler.remove(2);
+    }
+    assert_eq!(bench.admit(3, 262), Ok(()));
+}
+
+#[test]
 fn a_window_that_fails_is_not_stored_and_fails_only_its_readers() {
     let mut bench = Bench::new(100, 10);
     for (id, marks) in [(1, [POISON, 10]), (2, [10, POISON]), (3, [10, 11])] {

@@ -33,7 +33,7 @@ impl<'a> Reader<'a> {
         Self { file, wants_labels, sources: None }
     }
 
-    /// RAGTruth's file of sources has none, so that both of its files may be named.
+    /// An entry of RAGTruth's file of sources gives no rows, so that both of its files may be named.
     pub fn rows(mut self) -> Result<Vec<Row>> {
         let entries = entries(self.file)?.into_iter().filter(|entry| !entry.has("source_info"));
         entries.map(|entry| entry.read(|entry| self.row(entry))).collect()
@@ -58,7 +58,8 @@ impl<'a> Reader<'a> {
             row.answer = entry.require("response")?;
             ("labels", "soft_spans")
         } else if entry.has("labels") {
-            // In these, the prompt holds any context that is also given apart.
+            // In these formats, the prompt already includes any context that is also given in a
+            // field.
             row.prompt = entry.require("prompt")?;
             row.answer = entry.require("answer")?;
             ("labels", "soft_spans")

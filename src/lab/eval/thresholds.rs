@@ -10,7 +10,7 @@ use crate::lab::metrics::{Confusion, Rates, share};
 
 const CURVE_STEPS: u16 = 100;
 
-/// Scores in order, apart by their label.
+/// The scores of clean and of wrong text, each sorted.
 #[derive(Default)]
 pub struct Scores {
     clean: Vec<f32>,

@@ -20,7 +20,7 @@ pub fn terms(text: &str) -> impl Iterator<Item = &str> {
     TERM.find_iter(text).map(|term| term.as_str())
 }
 
-/// Times of day are none.
+/// The numbers in `text`, without times of day.
 pub fn numbers(text: &str) -> impl Iterator<Item = &str> {
     terms(text)
         .filter(|term| term.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte)))

@@ -14,8 +14,8 @@ use crate::text::{Language, sentences};
 /// A longer paragraph becomes several passages.
 const MAX_SENTENCES: usize = 12;
 
-/// Material that is alike, so that one piece can lend facts to another.
-pub struct Shelf {
+/// Passages and records that are alike, so that a fact of one is a plausible error in another.
+pub struct Collection {
     pub language: String,
     pub material: Material,
     pub names: Vec<String>,
@@ -48,8 +48,8 @@ impl Material {
     }
 }
 
-impl Shelf {
-    /// All plain texts share a shelf. A JSON file has its own, for each language in it.
+impl Collection {
+    /// All plain texts share a collection. A JSON file has its own, for each language in it.
     pub fn read_all(files: &[PathBuf]) -> Result<Vec<Self>> {
         let mut passages = BTreeMap::<_, Vec<_>>::new();
         let mut records = BTreeMap::<_, Vec<_>>::new();
@@ -83,9 +83,10 @@ impl Shelf {
             material: Material::Records(records),
             names: Vec::new(),
         });
-        let shelves: Vec<_> = passages.chain(records).filter(|it| it.material.len() > 0).collect();
-        ensure!(!shelves.is_empty(), "the files have no text and no records");
-        Ok(shelves)
+        let collections: Vec<_> =
+            passages.chain(records).filter(|it| it.material.len() > 0).collect();
+        ensure!(!collections.is_empty(), "the files have no text and no records");
+        Ok(collections)
     }
 }
 

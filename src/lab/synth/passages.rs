@@ -11,7 +11,7 @@ use super::material::Passage;
 use super::{Words, chance, facts, sample};
 
 const ERROR_RATE: f64 = 0.3;
-/// What is shorter is no sentence by itself.
+/// Anything shorter does not count as a sentence.
 const MIN_CLAUSE_BYTES: usize = 35;
 const MAX_REPLY_BYTES: usize = 60;
 

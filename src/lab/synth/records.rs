@@ -22,7 +22,7 @@ static HUMP: LazyLock<Regex> =
 struct Field<'a> {
     keys: Vec<&'a str>,
     value: &'a Value,
-    /// Then its keys alone do not say which value is meant.
+    /// Whether it is inside a list, where its keys alone do not say which value is meant.
     is_in_list: bool,
 }
 

@@ -71,14 +71,14 @@ impl Plan {
         Ok(Self { epochs, validation })
     }
 
-    /// In order, and each once.
+    /// Every token id that the run reads, sorted.
     pub fn ids(&self) -> Vec<u32> {
         let mut ids = BTreeSet::new();
         self.examples().for_each(|example| ids.extend(&example.ids));
         ids.into_iter().collect()
     }
 
-    /// It changes with any token or label.
+    /// A hash of every token and label, which tells whether a saved run had the same data.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = Sha256::new();
         for Example { ids, targets, .. } in self.examples() {

@@ -7,7 +7,7 @@ use std::ops::Range;
 pub struct Example {
     pub ids: Vec<u32>,
     pub positions: Vec<u32>,
-    /// Runs of tokens, each with a run that it sees.
+    /// The attention mask, as pairs of a range of queries and a range of keys that they see.
     pub sight: Vec<(Range<usize>, Range<usize>)>,
     pub targets: Vec<Target>,
 }

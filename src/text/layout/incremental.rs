@@ -14,7 +14,8 @@ const USUAL_BLOCK: usize = 96;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Windows {
-    /// At fixed offsets in the whole text, so two prompts share only the windows of an equal prefix.
+    /// At fixed offsets in the whole text, so two prompts share only the windows of an equal
+    /// prefix.
     #[default]
     Joined,
     /// Each passage and turn starts a window, so it has the same windows wherever it stands.

@@ -13,7 +13,7 @@ pub type Frame = [Vec<u32>; 3];
 #[derive(Clone, Debug)]
 pub struct PairLayout {
     frame: Frame,
-    /// The window, less the frame.
+    /// The tokens of text that fit a window beside the special ones.
     room: usize,
     first_position: usize,
 }

@@ -173,7 +173,7 @@ impl Exchange {
     }
 
     async fn response_piece(&mut self, HttpBody { body, end_of_stream, .. }: HttpBody) {
-        // The response's headers were not sent.
+        // A request is still here only if Envoy is configured not to send the response's headers.
         if let Some(chat) = self.chat.take() {
             chat.pass(Gap::Config);
         }

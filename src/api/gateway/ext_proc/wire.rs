@@ -10,7 +10,7 @@ use envoy_types::pb::envoy::service::ext_proc::v3::{
 use tokio::sync::mpsc;
 use tonic::Status;
 
-/// Envoy's advice for a piece of a body.
+/// The largest piece of a body that Envoy's documentation recommends.
 const MAX_PIECE_BYTES: usize = 64 << 10;
 
 pub type Replies = mpsc::Sender<Result<ProcessingResponse, Status>>;
