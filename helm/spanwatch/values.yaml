@@ -37,7 +37,7 @@ settings: {}
 resources:
   requests:
     cpu: 2
-    memory: 3Gi
+    memory: 4.5Gi
   limits:
     memory: 6Gi
 

@@ -190,6 +190,6 @@ mod tests {
         assert!(!shim::has_flash_attention(Device::Cuda(0)) && shim::uses_cudnn_sdpa());
         load_libtorch().unwrap();
         assert!(shim::has_flash_attention(Device::Cuda(0)) && !shim::uses_cudnn_sdpa());
-        assert!(tch::utils::has_cuda());
+        assert!(tch::utils::has_cudart(), "libtorch has kept its hooks for having no CUDA");
     }
 }

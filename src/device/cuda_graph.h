@@ -17,7 +17,9 @@ class CudaGraph {
     return find<c10::MempoolId_t()>("_ZN2at4cuda17graph_pool_handleEv")();
   }
 
-  CudaGraph() { find<void(void *, bool)>("_ZN2at4cuda9CUDAGraphC1Eb")(object_, /*keep_graph=*/false); }
+  CudaGraph() {
+    find<void(void *, bool)>("_ZN2at4cuda9CUDAGraphC1Eb")(object_, /*keep_graph=*/false);
+  }
   CudaGraph(const CudaGraph &) = delete;
   ~CudaGraph() { destroy_(object_); }
 

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use spanwatch::proto::{LoadModelRequest, Start};
 use tempfile::TempDir;
 
-use crate::support::lab::{eval, printed_json, write_rows};
-use crate::support::{Server, assert_fails, fixture, spanwatch, stdout};
+use crate::support::lab::{eval, parse_rows, printed_json, write_rows};
+use crate::support::{Server, Tiny, assert_fails, fixture, spanwatch, stdout};
 
 const RECIPE: &str = r#"
     rate = 0.006
@@ -84,6 +84,26 @@ async fn a_tiny_model_learns_the_task_and_flags_it_in_a_live_server() {
     lab.trained("planted", &fixture("xlm-roberta"), &[]);
     server.load(LoadModelRequest::new("", lab.path("planted").to_str().unwrap())).await.unwrap();
     assert_eq!(flags().await, ["77"]);
+}
+
+#[test]
+fn a_detector_with_aligned_windows_is_trained_and_written_that_way() {
+    let (lab, aligned) = (Lab::new(), Tiny::aligned());
+    let rows = parse_rows(&fs::read_to_string(lab.path("held-out.jsonl")).unwrap());
+    let with_passages = rows.into_iter().map(|mut row| {
+        row["context"] = json!(["a day", "the bridge opened in 1931."]);
+        row
+    });
+    let held_out = write_rows(lab.0.path(), "held-out.jsonl", with_passages);
+    let record = lab.trained("out", &aligned.source(), &["epochs=1"]);
+
+    let manifest: Value =
+        serde_json::from_slice(&fs::read(lab.path("out/spanwatch.json")).unwrap()).unwrap();
+    assert_eq!((&manifest["format"], &manifest["windows"]), (&json!(2), &json!("aligned")));
+    let served = printed_json(eval(lab.path("out"), &held_out).env("SPANWATCH_DTYPE", "f32"));
+    let figures = [&record["epochs"][0]["validation"], &served["detector"]["all"]];
+    let [validated, served] = figures.map(|it| it["correlation"].as_f64().unwrap());
+    assert!((validated - served).abs() < 2e-4, "{validated}, {served}");
 }
 
 /// The correlation changes with any token's probability, so it shows that training and serving

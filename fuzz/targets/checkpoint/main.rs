@@ -30,6 +30,8 @@ static RUNTIME: LazyLock<Runtime> =
 enum Dtype {
     F32,
     Bf16,
+    Int16,
+    Int8,
 }
 
 libfuzzer_sys::fuzz_target!(

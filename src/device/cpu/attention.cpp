@@ -93,7 +93,8 @@ void attend(const Attention &call, const Segment &segment, int64_t head, int64_t
   const float scale = 1.44269504f / __builtin_sqrtf(size);
   for (int64_t query = 0; query < count; ++query) {
     const float *row = row_of(call.queries, first_row + query, head);
-    for (int64_t at = 0; at < size; ++at) queries[at][query / kLanes][query % kLanes] = row[at] * scale;
+    for (int64_t at = 0; at < size; ++at)
+      queries[at][query / kLanes][query % kLanes] = row[at] * scale;
   }
 
   // Positions count from this tile's first query, so earlier keys have negative ones.
@@ -107,7 +108,8 @@ void attend(const Attention &call, const Segment &segment, int64_t head, int64_t
   for (int64_t index = 0; index < segment.ranges; position += ranges[index++].count) {
     const KeyRange &range = ranges[index];
     for (int64_t start = 0; start < range.count; start += kChunkKeys) {
-      const int64_t chunk = smaller<int64_t>(kChunkKeys, range.count - start), at = position + start;
+      const int64_t chunk = smaller<int64_t>(kChunkKeys, range.count - start),
+                    at = position + start;
       if (call.reach >= 0 && (at + chunk <= -call.reach || at >= count + call.reach)) continue;
       const Numbers keys{row_of(range.keys, start, key_head), range.keys.row_stride, 1};
       const Numbers values{row_of(range.values, start, key_head), 1, range.values.row_stride};
@@ -124,7 +126,8 @@ void attend(const Attention &call, const Segment &segment, int64_t head, int64_t
         for (int64_t key = 0; key < chunk; ++key) peak = larger(scores[key][v], peak);
         const Floats shrink = exp2(highest[v] - peak);
         Floats sum = {};
-        for (int64_t key = 0; key < chunk; ++key) sum += scores[key][v] = exp2(scores[key][v] - peak);
+        for (int64_t key = 0; key < chunk; ++key)
+          sum += scores[key][v] = exp2(scores[key][v] - peak);
         for (int64_t row = 0; row < size; ++row) output[row][v] *= shrink;
         highest[v] = peak;
         total[v] = total[v] * shrink + sum;
@@ -158,7 +161,8 @@ extern "C" void EXPORT(attend)(const Attention &call) {
       for (int64_t first = 0, count; first < segment.queries; first += count) {
         const int64_t left = segment.queries - first;
         // Two vectors and two are faster than three and one.
-        count = left > kTileQueries && left <= 4 * kLanes ? 2 * kLanes : smaller<int64_t>(left, kTileQueries);
+        count = left > kTileQueries && left <= 4 * kLanes ? 2 * kLanes
+                                                          : smaller<int64_t>(left, kTileQueries);
         kByVectors[(count - 1) / kLanes](call, segment, head, first, count);
       }
     }

@@ -86,7 +86,8 @@ void multiply_tile(const QuantizedLinear &layer, const QuantizedTokens &tokens, 
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
-        const Floats scale = blocks[row * count + block].scale * load<Floats>(scales + half * kLanes);
+        const Floats scale =
+            blocks[row * count + block].scale * load<Floats>(scales + half * kLanes);
         totals[row][half] += __builtin_convertvector(widen(sums[row][half]), Floats) * scale;
       }
     }
@@ -157,6 +158,7 @@ extern "C" void EXPORT(quantize_blocks)(const QuantizedLinear &layer, const floa
 
 extern "C" void EXPORT(multiply_blocks)(const QuantizedLinear &layer, const QuantizedTokens &tokens,
                                         float *result) {
-  for_each_tile(layer, tokens.count, layer.inputs, layer.inputs / 4, 4 * kPanelWidth,
-                [&](auto rows, const Tile &tile) { multiply_tile<rows>(layer, tokens, tile, result); });
+  for_each_tile(
+      layer, tokens.count, layer.inputs, layer.inputs / 4, 4 * kPanelWidth,
+      [&](auto rows, const Tile &tile) { multiply_tile<rows>(layer, tokens, tile, result); });
 }

@@ -39,7 +39,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> flash_attention(
   TORCH_CHECK(max_queries > 1, "the path for single queries lays its results out differently");
   for (const Tensor &operand : {queries, keys, values}) {
     TORCH_CHECK(operand.dim() == 3 && operand.dtype() == queries.dtype() && operand.stride(2) == 1);
-    for (const int64_t elements : {operand.storage_offset(), operand.stride(0), operand.stride(1)}) {
+    for (const int64_t elements :
+         {operand.storage_offset(), operand.stride(0), operand.stride(1)}) {
       TORCH_CHECK(elements % 8 == 0, "a row must be aligned to 16 bytes in bf16");
     }
   }
@@ -63,20 +64,27 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> flash_attention(
     TORCH_CHECK(asking <= max_queries && seen <= max_keys, "a maximum is too small");
     TORCH_CHECK(seen > 0, "an empty range has a log-sum-exp of plus infinity");
     const auto by_head = [&](const Tensor &all, int64_t row, int64_t rows) {
-      return all.narrow(0, row, rows).to(at::kFloat).repeat_interleave(heads / all.size(1), 1).transpose(0, 1);
+      return all.narrow(0, row, rows)
+          .to(at::kFloat)
+          .repeat_interleave(heads / all.size(1), 1)
+          .transpose(0, 1);
     };
-    Tensor scores = by_head(queries, first, asking).matmul(by_head(keys, start, seen).mT()).div(std::sqrt(size));
+    Tensor scores = by_head(queries, first, asking)
+                        .matmul(by_head(keys, start, seen).mT())
+                        .div(std::sqrt(size));
     // The last query stands at the last key.
     const Tensor ahead = at::arange(seen).sub(at::arange(seen - asking, seen).unsqueeze(1));
     if (left) scores.masked_fill_(ahead.lt(-*left), -INFINITY);
     if (right) scores.masked_fill_(ahead.gt(*right), -INFINITY);
-    output.narrow(0, first, asking).copy_(scores.softmax(2).matmul(by_head(values, start, seen)).transpose(0, 1));
+    output.narrow(0, first, asking)
+        .copy_(scores.softmax(2).matmul(by_head(values, start, seen)).transpose(0, 1));
     log_sums.narrow(1, first, asking).copy_(scores.logsumexp(2));
   }
   return {output, log_sums, at::empty({0}), at::empty({0}), at::empty({0})};
 }
 
-// As in a real graph, an operator keeps the scalars and the memory that it had when it was captured.
+// As in a real graph, an operator keeps the scalars and the memory that it had when it was
+// captured.
 struct Launch {
   c10::OperatorHandle operation;
   torch::jit::Stack arguments, results;
@@ -107,7 +115,9 @@ void launch_again(const Launch &launch) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(aten, CPU, library) { library.impl("_flash_attention_forward", flash_attention); }
+TORCH_LIBRARY_IMPL(aten, CPU, library) {
+  library.impl("_flash_attention_forward", flash_attention);
+}
 
 TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&capture>());
@@ -133,7 +143,8 @@ CUDAGraph::CUDAGraph(bool) {}
 CUDAGraph::~CUDAGraph() = default;
 
 void CUDAGraph::capture_begin(c10::MempoolId_t pool, cudaStreamCaptureMode mode) {
-  TORCH_CHECK(pool == graph_pool_handle() && mode == cudaStreamCaptureModeThreadLocal && !capturing);
+  TORCH_CHECK(pool == graph_pool_handle() && mode == cudaStreamCaptureModeThreadLocal &&
+              !capturing);
   capturing = &launches;
   c10::impl::tls_set_dispatch_key_included(kCapturing, true);
 }
