@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from functools import cached_property
 from typing import Any
 
@@ -83,9 +83,10 @@ class Spanwatch(CustomGuardrail):  # type: ignore[misc]
                 body.put_nowait(None)
 
         upstream = asyncio.create_task(read_upstream())
+        relayed = self.relay(request_data, "text/event-stream", body)
         try:
             chunk = None
-            async for event in whole_events(self.relay(request_data, "text/event-stream", body)):
+            async for event in whole_events(relayed):
                 # A filtered ending may have more events than are left.
                 chunk = chunk if away.empty() else away.get_nowait() or chunk
                 if event == to_event(chunk):
@@ -101,6 +102,8 @@ class Spanwatch(CustomGuardrail):  # type: ignore[misc]
                 yield chunk
             await upstream
         finally:
+            # The call ends first. Otherwise an answer whose client left would pass for complete.
+            await relayed.aclose()
             upstream.cancel()
 
     def fail(self, error: grpc.aio.AioRpcError) -> None:
@@ -110,7 +113,7 @@ class Spanwatch(CustomGuardrail):  # type: ignore[misc]
 
     async def relay(
         self, data: dict[str, Any], content_type: str, body: asyncio.Queue[bytes | None]
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes, None]:
         """The response as spanwatch lets it through. None ends `body`."""
         call = self.stub.Process(messages(data, content_type, body), metadata=self.metadata)
         try:
