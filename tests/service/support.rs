@@ -27,6 +27,8 @@ pub fn spanwatch() -> Command {
         command.env(format!("SPANWATCH_{listener}"), "127.0.0.1:0");
     }
     command.env("SPANWATCH_DEVICE", "cpu");
+    // Tests run side by side, and an OpenMP thread that spins would take another test's core.
+    command.env("OMP_WAIT_POLICY", "passive");
     command
 }
 
