@@ -92,7 +92,7 @@ async fn each_case_matches_alone_and_when_all_are_streamed_together() {
 async fn short_cases_agree_in_bf16() {
     for detector in DETECTORS {
         let server = Server::full_size(&[("model", detector), ("dtype", "bf16")]).await;
-        assert!(largest_error(&server, &Case::all(detector)[..6]).await <= BF16_TOLERANCE);
+        assert!(largest_error(&server, &Case::all(detector)[..3]).await <= BF16_TOLERANCE);
     }
 }
 

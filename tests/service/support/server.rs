@@ -227,6 +227,8 @@ impl Drop for Server {
 /// A key in capitals is the name of a variable.
 fn with_settings(settings: &[(&str, &str)]) -> Command {
     let mut command = spanwatch();
+    // Otherwise the machine's speed would decide whether a test's calls are admitted.
+    command.env("SPANWATCH_MAX_QUEUE_SECONDS", "600");
     for (key, value) in settings {
         let prefix = if key.starts_with(char::is_uppercase) { "" } else { "SPANWATCH_" };
         command.env(format!("{prefix}{}", key.to_uppercase()), value);
