@@ -4,6 +4,7 @@
 
 mod fences;
 mod judged;
+mod kind;
 mod language;
 mod layout;
 mod legibility;
@@ -17,6 +18,7 @@ mod tokenizer;
 
 pub use fences::Fences;
 pub use judged::{JudgedSentence, judge_sentences};
+pub use kind::SpanKind;
 pub use language::Language;
 pub use layout::{
     AnswerWindow, Example, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan, Windows,

@@ -1,7 +1,10 @@
 //! Labelled answers. Offsets are in code points.
 
+mod conversation;
 mod entries;
 mod formats;
+mod label;
+mod slots;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -10,8 +13,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use conversation::{Conversation, Role};
 pub use entries::{Entry, entries, read_text};
 use formats::Reader;
+pub use label::Label;
+pub use slots::SlottedAnswer;
 
 use crate::proto::Start;
 
@@ -22,7 +28,7 @@ pub struct Row {
     pub prompt: String,
     pub context: Vec<String>,
     pub answer: String,
-    pub spans: Vec<Range<usize>>,
+    pub spans: Vec<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soft_spans: Option<Vec<SoftSpan>>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -56,9 +62,14 @@ impl Row {
         self.prompt == other.prompt && self.context == other.context
     }
 
+    /// The labelled stretches, [`merged`].
+    pub fn ranges(&self) -> Vec<Range<usize>> {
+        merged(self.spans.iter().map(Label::range).collect())
+    }
+
     /// For each character.
     pub fn hard_labels(&self) -> Vec<bool> {
-        marks(&self.spans, self.answer.chars().count())
+        marks(&self.ranges(), self.answer.chars().count())
     }
 
     /// For each character.
@@ -95,7 +106,7 @@ pub fn merged(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
 /// Which rows to read.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Selection {
-    /// JSON Lines or JSON, gzipped or not: native, Mu-SHROOM, RAGTruth or LettuceDetect
+    /// JSON Lines or JSON (native, Mu-SHROOM, RAGTruth, LettuceDetect), or conversations; gzip too
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// Only the rows of this split, such as test
@@ -110,7 +121,10 @@ impl Selection {
     pub fn read(&self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         for file in &self.files {
-            rows.extend(Reader::new(file, true).rows()?);
+            match Conversation::read_all(file)? {
+                Some(all) => rows.extend(all.iter().flat_map(Conversation::rows)),
+                None => rows.extend(Reader::new(file, true).rows()?),
+            }
         }
         ensure!(!rows.is_empty(), "there are no rows in {}", self.files[0].display());
         if let Some(split) = &self.split {

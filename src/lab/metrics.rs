@@ -211,7 +211,8 @@ mod tests {
     fn answers_and_characters_are_counted_apart() {
         let grade = |truth: &[(usize, usize)], flags: &[(usize, usize)]| {
             let ranges = |pairs: &[(usize, usize)]| pairs.iter().map(|&(a, b)| a..b).collect();
-            let row = Row { answer: "桥".repeat(10), spans: ranges(truth), ..Row::default() };
+            let spans = truth.iter().map(|&(start, end)| (start..end).into()).collect();
+            let row = Row { answer: "桥".repeat(10), spans, ..Row::default() };
             Grade::new(&row, &Prediction::marking(&row.answer, ranges(flags)))
         };
         let figures = Figures::new(&[

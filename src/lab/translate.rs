@@ -115,7 +115,7 @@ impl Translation {
             prompt,
             context,
             answer,
-            spans,
+            spans: spans.into_iter().map(Into::into).collect(),
             soft_spans: None,
             language,
             ..source.clone()

@@ -58,6 +58,10 @@ impl Entry {
         self.key(name).is_some()
     }
 
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.fields.get(self.key(name)?)
+    }
+
     /// `None` if the field is missing or null.
     pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         let value = self.key(name).cloned().and_then(|key| self.fields.remove(&key));

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Entry, Row, entries};
-use crate::text::{Language, Offsets};
+use super::{Entry, Label, Row, entries};
+use crate::text::{Language, Offsets, SpanKind};
 
 const SOURCE_FILES: [&str; 2] = ["source_info.jsonl", "source_info.jsonl.gz"];
 
@@ -21,11 +22,31 @@ pub struct Reader<'a> {
 
 /// serde also reads it from `[start, end]`.
 #[derive(Deserialize)]
-struct Label {
+struct WrittenLabel {
     start: usize,
     end: usize,
     #[serde(default)]
     text: Option<String>,
+    /// Sets have types of their own, so these take any value.
+    #[serde(default, rename = "type")]
+    kind: Value,
+    #[serde(default)]
+    label_type: Value,
+    #[serde(default)]
+    truth: Value,
+}
+
+impl WrittenLabel {
+    /// RAGTruth's types are such as "Evident Conflict" and "Subtle Baseless Info".
+    fn kind(&self) -> Option<SpanKind> {
+        let name = self.kind.as_str().or(self.label_type.as_str())?.trim().to_lowercase();
+        if name == "contradicted" || name.ends_with("conflict") {
+            Some(SpanKind::Contradicted)
+        } else {
+            (name == "unsupported" || name.ends_with("baseless info"))
+                .then_some(SpanKind::Unsupported)
+        }
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -57,7 +78,7 @@ impl<'a> Reader<'a> {
             (row.prompt, row.task) = self.source(entry.id("source_id")?)?;
             row.answer = entry.require("response")?;
             ("labels", "soft_spans")
-        } else if entry.has("labels") {
+        } else if entry.get("labels").is_some_and(|labels| !labels.is_string()) {
             // In these formats, the prompt already includes any context that is also given in a
             // field.
             row.prompt = entry.require("prompt")?;
@@ -101,13 +122,15 @@ fn read_labels(entry: &mut Entry, hard: &str, soft: &str, row: &mut Row) -> Resu
         let length = offsets.char_count();
         let fits = span.start <= span.end && span.end <= length;
         ensure!(fits, "the span {span:?} does not fit an answer of {length} code points");
-        Ok(span)
+        Ok(())
     };
-    let Some(labels) = entry.take::<Vec<Label>>(hard)? else {
+    let Some(labels) = entry.take::<Vec<WrittenLabel>>(hard)? else {
         bail!("there are no {hard}; a clean answer has []");
     };
-    for Label { start, end, text } in labels {
-        row.spans.push(within(start..end)?);
+    for label in labels {
+        let (kind, WrittenLabel { start, end, text, truth, .. }) = (label.kind(), label);
+        within(start..end)?;
+        row.spans.push(Label { start, end, kind, truth: truth.as_str().map(Into::into) });
         // Published sets are taken as they are.
         let marked = &row.answer[offsets.at(start).bytes..offsets.at(end).bytes];
         if let Some(text) = text.filter(|text| hard == "spans" && text != marked) {

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::characters;
 use crate::Verifier;
-use crate::lab::data::{Row, merged};
+use crate::lab::data::Row;
 use crate::lab::metrics::share;
 use crate::proto::{Report, Start, VerifyRequest};
 use crate::stats::percentile;
@@ -90,7 +90,7 @@ struct Watcher {
 
 impl Watcher {
     fn new(row: &Row) -> Self {
-        let facts = merged(row.spans.clone());
+        let facts = row.ranges();
         Self {
             delays: vec![None; facts.len()],
             facts,
@@ -137,7 +137,11 @@ mod tests {
 
     #[test]
     fn a_delay_counts_from_a_facts_first_word_and_a_growing_flag_counts_once() {
-        let row = Row { answer: "a b c d e".into(), spans: vec![2..5, 8..9], ..Row::default() };
+        let row = Row {
+            answer: "a b c d e".into(),
+            spans: [2..5, 8..9].map(Into::into).into(),
+            ..Row::default()
+        };
         let report = |flags: &[(u32, u32)], settled| {
             let span = |&(start, end)| Span { start, end, settled, ..Span::default() };
             Report { spans: flags.iter().map(span).collect(), ..Report::default() }

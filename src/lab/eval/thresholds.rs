@@ -28,9 +28,11 @@ pub struct Suggestion {
 
 impl Scores {
     pub fn of_answers(rows: &[Row], outcomes: &[Outcome]) -> Self {
-        Self::new(zip(rows, outcomes).map(|(row, outcome)| {
-            (row.spans.iter().any(|span| !span.is_empty()), outcome.prediction.peak(&row.answer))
-        }))
+        Self::new(
+            zip(rows, outcomes).map(|(row, outcome)| {
+                (!row.ranges().is_empty(), outcome.prediction.peak(&row.answer))
+            }),
+        )
     }
 
     pub fn of_characters(rows: &[Row], outcomes: &[Outcome]) -> Self {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::{Words, chance, facts, sample};
-use crate::lab::data::{Row, merged};
+use crate::lab::data::{Label, Row, merged};
 use crate::text::Offsets;
 
 pub struct Draft {
@@ -62,8 +62,7 @@ impl Draft {
     pub fn of_rows(rows: &[Row]) -> Self {
         let answer = |row: &Row| {
             let offsets = Offsets::new(&row.answer);
-            let bytes =
-                |span: &Range<usize>| offsets.at(span.start).bytes..offsets.at(span.end).bytes;
+            let bytes = |span: &Label| offsets.at(span.start).bytes..offsets.at(span.end).bytes;
             Answer { text: row.answer.clone(), wrong: row.spans.iter().map(bytes).collect() }
         };
         let Row { context, prompt, .. } = rows.first().cloned().unwrap_or_default();
@@ -76,7 +75,7 @@ impl Draft {
             Row {
                 prompt: self.prompt.clone(),
                 context: self.context.clone(),
-                spans: merged(wrong).into_iter().map(|bytes| offsets.chars(bytes)).collect(),
+                spans: merged(wrong).into_iter().map(|bytes| offsets.chars(bytes).into()).collect(),
                 soft_spans: None,
                 answer: text,
                 ..like.clone()
@@ -195,8 +194,12 @@ mod tests {
     fn a_fact_is_labelled_exactly_where_it_differs_from_the_evidence() {
         let answer = "Zoë built 大桥 in 1931, not 19310. She lied.".to_owned();
         let lie = 33..41;
-        let row =
-            Row { prompt: "Built in 1931.".into(), answer, spans: vec![lie], ..Row::default() };
+        let row = Row {
+            prompt: "Built in 1931.".into(),
+            answer,
+            spans: vec![lie.into()],
+            ..Row::default()
+        };
         let mut cases = BTreeSet::new();
         for seed in 0..40 {
             let mut draft = Draft::of_rows(std::slice::from_ref(&row));
@@ -206,8 +209,7 @@ mod tests {
                 &mut Rng::with_seed(seed),
             );
             let made = draft.into_rows(&row).remove(0);
-            let text =
-                |span: &Range<usize>| made.answer.chars().take(span.end).skip(span.start).collect();
+            let text = |span: &Label| made.answer.chars().take(span.end).skip(span.start).collect();
             let said = if made.answer.contains("87") { "87" } else { "1931" };
             let expected = [said, "She lied"][usize::from(made.prompt.contains(said))..].to_vec();
             assert_eq!(made.spans.iter().map(text).collect::<Vec<String>>(), expected);

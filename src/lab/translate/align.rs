@@ -36,7 +36,7 @@ impl Aligner {
         task::spawn_blocking(move || {
             let (old, new, mut spans) =
                 (Offsets::new(&source.answer), Offsets::new(&answer), Vec::new());
-            for span in merged(source.spans) {
+            for span in source.ranges() {
                 let candidates = candidates(&answer, span.len(), whole_words);
                 let texts: Vec<_> = candidates.iter().map(|bytes| &answer[bytes.clone()]).collect();
                 let wanted = &source.answer[old.at(span.start).bytes..old.at(span.end).bytes];

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::lab::data::{Row, merged};
+use crate::lab::data::Row;
 use crate::text::Offsets;
 
 const OPEN: &str = "<hal>";
@@ -12,7 +12,7 @@ pub const TASK: &str = "Keep each pair of <hal> and </hal> tags, around the word
 
 pub fn wrap(row: &Row) -> String {
     let (mut text, offsets) = (row.answer.clone(), Offsets::new(&row.answer));
-    for span in merged(row.spans.clone()).into_iter().rev() {
+    for span in row.ranges().into_iter().rev() {
         text.insert_str(offsets.at(span.end).bytes, CLOSE);
         text.insert_str(offsets.at(span.start).bytes, OPEN);
     }
@@ -30,7 +30,7 @@ pub fn unwrap(tagged: &str, source: &Row) -> Option<(String, Vec<Range<usize>>)>
         spans.push(start..start + inside.trim().len());
         text.extend([inside, after]);
     }
-    let is_whole = spans.len() == merged(source.spans.clone()).len() && !text.contains(CLOSE);
+    let is_whole = spans.len() == source.ranges().len() && !text.contains(CLOSE);
     let offsets = Offsets::new(&text);
     is_whole.then(|| (text, spans.into_iter().map(|bytes| offsets.chars(bytes)).collect()))
 }
@@ -41,10 +41,11 @@ mod tests {
 
     #[test]
     fn overlapping_spans_become_one_pair_and_any_broken_pair_is_refused() {
-        let row =
-            Row {
-                answer: "🔭 ab cd ef".into(), spans: vec![8..10, 3..7, 2..4], ..Row::default()
-            };
+        let row = Row {
+            answer: "🔭 ab cd ef".into(),
+            spans: [8..10, 3..7, 2..4].map(Into::into).into(),
+            ..Row::default()
+        };
         assert_eq!(wrap(&row), "🔭 <hal>ab cd</hal> <hal>ef</hal>");
         assert_eq!(
             unwrap("桥<hal> 长 </hal><hal>米</hal>", &row),
