@@ -2,6 +2,7 @@
 
 mod adapter;
 mod allowed;
+mod calibration;
 mod file;
 mod hub;
 mod identity;
@@ -20,10 +21,11 @@ use sha2::{Digest, Sha256};
 
 pub use adapter::PREFIX as ADAPTER_PREFIX;
 pub use allowed::{AllowedSources, NotAllowed};
+pub use calibration::Calibration;
 pub use file::File;
 pub use hub::stay_offline;
 pub use identity::Family;
-pub use manifest::{DEFAULT_THRESHOLD, Manifest};
+pub use manifest::{Manifest, Thresholds};
 pub use shards::Shards;
 pub use source::{DEFAULT_MODEL, Source};
 pub use spec::{ModelSpec, check_name};

@@ -21,17 +21,19 @@ mod upload;
 
 use tch::TchError;
 
-pub use attention::{Attention, AttentionKernel};
+pub use attention::{
+    Attention, AttentionHead, AttentionKernel, RecordedAttention, prompt_attention,
+};
 pub use backend::{Backend, DeviceChoice, Devices, Precision};
 pub use batch::{Batch, Placement, Segment};
 pub use graphs::Graphs;
 pub use kernels::{KernelCheck, Kernels};
 pub use kv_cache::{CacheShape, KvCache, Region};
-pub use linear::{Linear, LinearKernel};
+pub use linear::{Frozen, Linear, LinearKernel, Lora};
 pub use memory::{NoMemory, ensure_free};
 pub use pass::{Pass, PassInputs};
 pub use shape::Shape;
-pub use shim::{exit_at_once, trim_heap};
+pub use shim::{exit_at_once, keep_freed_memory, trim_heap};
 
 /// A forward pass failed. Only the first line of libtorch's message is kept; a C++ trace follows.
 #[derive(Debug, thiserror::Error)]

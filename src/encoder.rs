@@ -2,6 +2,7 @@
 //! [`Attention`] that it is given, and how a weight is held is up to [`Weights`].
 
 mod activation;
+mod classifier;
 mod embedder;
 mod eurobert;
 mod modernbert;
@@ -17,6 +18,7 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, anyhow, ensure};
 use tch::{TchError, Tensor};
 
+pub use classifier::KIND_HEAD;
 pub use embedder::Embedder;
 pub use weights::Weights;
 
@@ -31,8 +33,9 @@ use xlm_roberta::XlmRoberta;
 pub trait Encoder: Send {
     fn shape(&self) -> Shape;
 
-    /// `[scored tokens, 2]`: the logits of "supported" and "unsupported".
-    fn logits(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError>;
+    /// `[scored tokens, heads]` in f32: the log-odds that a token is not supported, and, if the
+    /// model has a second head, that such a token is contradicted.
+    fn log_odds(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError>;
 }
 
 /// A batch's tokens, on the device. Positions come from the layout and never from the ids, since
@@ -40,7 +43,7 @@ pub trait Encoder: Send {
 pub struct Inputs {
     pub ids: Tensor,
     pub positions: Tensor,
-    /// Logits are wanted for this many tokens, which come first.
+    /// Log-odds are wanted for this many tokens, which come first.
     pub scored: i64,
     /// Above 0 only in training.
     pub dropout: f64,

@@ -49,7 +49,7 @@ impl Model {
         let layout = detector::layout(&checkpoint, spec, &shape, &tokenizer)?;
         let detector = Detector {
             source: checkpoint.source().clone(),
-            threshold: checkpoint.manifest().threshold,
+            thresholds: checkpoint.manifest().thresholds,
             templates,
             ..Detector::new(spec.name.clone(), digest, layout, tokenizer, &copies[0])
         };

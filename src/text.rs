@@ -21,7 +21,8 @@ pub use judged::{JudgedSentence, judge_sentences};
 pub use kind::SpanKind;
 pub use language::Language;
 pub use layout::{
-    AnswerWindow, Example, Frame, IncrementalLayout, Layout, Pager, PairLayout, Plan, Windows,
+    AnswerWindow, Example, Frame, IncrementalLayout, Layout, PageBlock, Pager, PairLayout, Plan,
+    Target, Windows,
 };
 pub use legibility::Legibility;
 pub use offsets::{Offset, Offsets};

@@ -113,7 +113,7 @@ impl Verifier {
     /// The threshold that a call would get. `None` if it names no model that is loaded.
     pub(super) fn threshold(&self, start: &Start) -> Option<f32> {
         let model = || self.registry().pick(&start.model, &Language::from(&start.language)).ok();
-        start.threshold.or_else(|| Some(model()?.detector.threshold))
+        start.threshold.or_else(|| Some(model()?.detector.thresholds.flag))
     }
 
     pub(super) fn fault(&self) -> Option<&'static str> {

@@ -1,25 +1,38 @@
 //! `spanwatch.json`: how a checkpoint is to be served.
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
-use super::File;
+use super::{Calibration, File};
+use crate::device::{AttentionHead, Shape};
 use crate::text::{IncrementalLayout, Windows};
 
-const LATEST_FORMAT: u32 = 2;
-pub const DEFAULT_THRESHOLD: f32 = 0.5;
+const LATEST_FORMAT: u32 = 3;
 
+#[derive(Default)]
 pub struct Manifest {
-    pub threshold: f32,
+    pub thresholds: Thresholds,
+    pub calibration: Calibration,
     pub base_revision: Option<String>,
     /// `None` for a pair model.
     pub incremental: Option<IncrementalLayout>,
+    /// Its attention to the prompt names a span's evidence.
+    pub evidence_head: Option<AttentionHead>,
 }
 
-impl Default for Manifest {
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thresholds {
+    /// Text that scores above this is flagged.
+    pub flag: f32,
+    /// A span is held back until it settles, unless it also scores above this.
+    pub provisional: f32,
+    /// The policy `enforce` blocks a span that scores this or more.
+    pub block: f32,
+}
+
+impl Default for Thresholds {
     fn default() -> Self {
-        Self { threshold: DEFAULT_THRESHOLD, base_revision: None, incremental: None }
+        Self { flag: 0.5, provisional: 0.0, block: 0.9 }
     }
 }
 
@@ -28,16 +41,37 @@ struct Version {
     format: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Fields {
-    #[serde(rename = "format")]
-    _format: u32,
+    format: u32,
     threshold: Option<f32>,
     base_revision: Option<String>,
     incremental: Option<IncrementalLayout>,
-    /// From format 2 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
     windows: Option<Windows>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provisional_threshold: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    block_threshold: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calibration: Option<Calibration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evidence_head: Option<AttentionHead>,
+}
+
+impl Fields {
+    /// Each key that is set and that format 1 lacks, with the first format that has it.
+    fn later_keys(&self) -> impl Iterator<Item = (&'static str, u32)> + use<> {
+        let keys = [
+            self.windows.map(|_| ("windows", 2)),
+            self.provisional_threshold.map(|_| ("provisional_threshold", 3)),
+            self.block_threshold.map(|_| ("block_threshold", 3)),
+            self.calibration.map(|_| ("calibration", 3)),
+            self.evidence_head.map(|_| ("evidence_head", 3)),
+        ];
+        keys.into_iter().flatten()
+    }
 }
 
 impl Manifest {
@@ -46,27 +80,61 @@ impl Manifest {
         let Version { format } = file.json()?;
         ensure!(
             (1..=LATEST_FORMAT).contains(&format),
-            "{file} has format {format}, but this release reads 1 and {LATEST_FORMAT}"
+            "{file} has format {format}, but this release reads 1 to {LATEST_FORMAT}"
         );
-        let Fields { threshold, base_revision, incremental, windows, .. } = file.json()?;
-        ensure!(windows.is_none() || format >= 2, "{file}: windows needs format 2");
-        ensure!(windows.is_none() || incremental.is_some(), "{file}: windows needs incremental");
+        let fields: Fields = file.json()?;
+        for (key, first) in fields.later_keys() {
+            ensure!(format >= first, "{file}: {key} needs format {first}");
+        }
+        let Fields { base_revision, incremental, windows, evidence_head, .. } = fields;
+        let needs_layout = windows.map(|_| "windows").or(evidence_head.map(|_| "evidence_head"));
+        if let Some(key) = needs_layout {
+            ensure!(incremental.is_some(), "{file}: {key} needs incremental");
+        }
         let incremental = incremental.map(|it| it.with_windows(windows.unwrap_or_default()));
-        let threshold = threshold.unwrap_or(DEFAULT_THRESHOLD);
-        ensure!((0.0..=1.0).contains(&threshold), "{file}: threshold must be from 0 to 1");
-        Ok(Self { threshold, base_revision, incremental })
+
+        let share = |key: &str, value: Option<f32>, default| {
+            let value = value.unwrap_or(default);
+            ensure!((0.0..=1.0).contains(&value), "{file}: {key} must be from 0 to 1");
+            Ok(value)
+        };
+        let Thresholds { flag, provisional, block } = Thresholds::default();
+        let thresholds = Thresholds {
+            flag: share("threshold", fields.threshold, flag)?,
+            provisional: share("provisional_threshold", fields.provisional_threshold, provisional)?,
+            block: share("block_threshold", fields.block_threshold, block)?,
+        };
+        let calibration = fields.calibration.unwrap_or_default();
+        ensure!(calibration.is_valid(), "{file}: calibration must be finite, with a scale above 0");
+        Ok(Self { thresholds, calibration, base_revision, incremental, evidence_head })
+    }
+
+    pub fn ensure_fits(&self, shape: &Shape) -> Result<()> {
+        ensure!(
+            self.evidence_head.is_none_or(|head| head.is_in(shape)),
+            "spanwatch.json: evidence_head must be within the model's {} layers of {} heads",
+            shape.layers,
+            shape.query_heads
+        );
+        Ok(())
     }
 
     /// In the oldest format that can hold it, so that older releases read what they can serve.
-    pub fn to_json(&self) -> Value {
-        let Self { threshold, base_revision, incremental } = self;
-        let mut json = json!({
-            "format": 1, "threshold": threshold, "base_revision": base_revision,
-            "incremental": incremental,
-        });
-        if incremental.is_some_and(|layout| layout.is_aligned()) {
-            (json["format"], json["windows"]) = (json!(2), json!(Windows::Aligned));
-        }
-        json
+    pub fn to_json(&self) -> Result<String> {
+        let (Thresholds { flag, provisional, block }, usual) =
+            (self.thresholds, Thresholds::default());
+        let mut fields = Fields {
+            format: 1,
+            threshold: Some(flag),
+            base_revision: self.base_revision.clone(),
+            incremental: self.incremental,
+            windows: self.incremental.filter(|it| it.is_aligned()).map(|_| Windows::Aligned),
+            provisional_threshold: (provisional != usual.provisional).then_some(provisional),
+            block_threshold: (block != usual.block).then_some(block),
+            calibration: Some(self.calibration).filter(|it| *it != Calibration::default()),
+            evidence_head: self.evidence_head,
+        };
+        fields.format = fields.later_keys().map(|(_, first)| first).fold(1, u32::max);
+        Ok(serde_json::to_string_pretty(&fields)? + "\n")
     }
 }

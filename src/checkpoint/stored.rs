@@ -5,6 +5,7 @@ use tch::Tensor;
 
 use super::adapter::Adapter;
 use super::tensors::Tensors;
+use crate::device::Lora;
 
 /// What pretraining leaves in a checkpoint, and a token classifier never reads.
 const LEFTOVERS: [&str; 5] = ["lm_head", "decoder", "pooler", "position_ids", "inv_freq"];
@@ -12,6 +13,13 @@ const LEFTOVERS: [&str; 5] = ["lm_head", "decoder", "pooler", "position_ids", "i
 /// Where tensors come from: files, or a training run.
 pub trait Store {
     fn read(&self, name: &str, shape: &[u32]) -> Result<Tensor>;
+
+    fn has(&self, name: &str) -> bool;
+
+    /// An update of this module that is still learning, and so is not merged into its weight.
+    fn lora(&self, _module: &str) -> Option<Lora> {
+        None
+    }
 }
 
 pub struct Stored<'a> {
@@ -26,19 +34,23 @@ impl Store for Stored<'_> {
             None => self.base.read(name, shape),
         }
     }
+
+    fn has(&self, name: &str) -> bool {
+        self.base.contains(name) || self.adapter.as_ref().is_some_and(|adapter| adapter.has(name))
+    }
 }
 
 impl Store for Tensors<'_> {
     fn read(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
         Tensors::read(self, name, shape)
     }
+
+    fn has(&self, name: &str) -> bool {
+        self.contains(name)
+    }
 }
 
 impl Stored<'_> {
-    pub fn has(&self, name: &str) -> bool {
-        self.base.contains(name) || self.adapter.as_ref().is_some_and(|adapter| adapter.has(name))
-    }
-
     pub fn ensure_adapter_is_used(&self) -> Result<()> {
         self.adapter.as_ref().map_or(Ok(()), Adapter::ensure_used)
     }

@@ -13,7 +13,7 @@ pub struct DeviceFlags {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
-    /// The format that passes run in: f32, bf16, or auto, which is bf16 on a GPU that has it
+    /// The format that passes run in: f32, bf16, int16, int8, or auto: bf16 on a GPU that has it, else f32
     #[arg(long, default_value = "auto")]
     dtype: Precision,
     /// Threads on the CPU [default: the available cores]

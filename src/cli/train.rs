@@ -29,7 +29,10 @@ impl Train {
     pub fn run(self) -> Result<()> {
         let recipe = Recipe::read(&self.recipe, &self.set)?;
         let backend = self.device.start()?;
-        ensure!(!backend.precision().is_quantized(), "training needs the dtype f32 or bf16");
+        ensure!(
+            recipe.lora_rank.is_some() || !backend.precision().is_quantized(),
+            "weights in integers cannot learn; set lora_rank, or use the dtype f32 or bf16"
+        );
         let data = self.data.unwrap_or_else(|| self.recipe.with_file_name(""));
         train::train(&recipe, &data, &self.out, backend)
     }

@@ -2,6 +2,7 @@
 
 mod flash;
 mod fused;
+mod recorded;
 mod sdpa;
 
 use std::marker::PhantomData;
@@ -10,6 +11,7 @@ use tch::{TchError, Tensor};
 
 pub use flash::{FlashAttention, FlashPlan};
 pub use fused::FusedAttention;
+pub use recorded::{AttentionHead, RecordedAttention, prompt_attention};
 pub use sdpa::SdpaAttention;
 
 use super::cpu::Isa;

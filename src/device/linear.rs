@@ -1,9 +1,11 @@
 //! A linear layer, in the form that its device runs fastest.
 
+mod frozen;
 mod quantized;
 
 use tch::{Kind, TchError, Tensor};
 
+pub use frozen::{Frozen, Lora};
 pub use quantized::{AMX_MIN_TOKENS, Quantization};
 
 use super::cpu::Isa;
@@ -15,7 +17,7 @@ const PANEL_WIDTH: i64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinearKernel {
-    /// libtorch's own, on any device. It is the only one that gradients pass through.
+    /// libtorch's own, on any device. It is the only one whose weight can learn.
     Plain,
     /// oneDNN's small-matrix kernel, in f32 on the CPU.
     Packed,
@@ -49,6 +51,7 @@ pub enum Linear {
         bias: Tensor,
     },
     Quantized(Quantized),
+    Frozen(Box<Frozen>),
 }
 
 impl Linear {
@@ -79,6 +82,7 @@ impl Linear {
             }
             Self::Packed { panels, bias } => shim::packed_linear(input, panels, bias),
             Self::Quantized(layer) => layer.forward(input),
+            Self::Frozen(layer) => layer.forward(input),
         }
     }
 }

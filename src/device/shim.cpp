@@ -11,7 +11,9 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <malloc.h>
 #include <sys/mman.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <algorithm>
 #include <atomic>
@@ -111,6 +113,20 @@ void add_product(const at::Tensor &sums, const at::Tensor &input, const at::Tens
   });
 }
 
+// A step of the backward pass that Rust computes. `call` sets `result`, or returns false.
+using Backward = bool (*)(void *state, const at::Tensor *gradient, at::Tensor *result);
+
+struct CallbackBackward : torch::autograd::Node {
+  Backward call;
+  std::shared_ptr<void> state;
+
+  torch::autograd::variable_list apply(torch::autograd::variable_list &&gradients) override {
+    at::Tensor result;
+    TORCH_CHECK(call(state.get(), &gradients.at(0), &result), "a layer's backward pass failed");
+    return {result};
+  }
+};
+
 }  // namespace
 
 extern "C" {
@@ -145,6 +161,27 @@ at::Tensor *spanwatch_packed_linear(const at::Tensor *input, const at::Tensor *p
     add_product(sums, input->contiguous(), *panels);
     return new at::Tensor(sums);
   });
+}
+
+// It owns `state` from here on, also if it fails.
+bool spanwatch_set_backward(const at::Tensor *input, const at::Tensor *output, Backward call,
+                            void *state, void (*drop)(void *)) noexcept {
+  return guarded([&] {
+    std::shared_ptr<void> owned(state, drop);
+    const std::shared_ptr<CallbackBackward> node(new CallbackBackward, torch::autograd::deleteNode);
+    node->call = call;
+    node->state = std::move(owned);
+    node->set_next_edges(torch::autograd::collect_next_edges(*input));
+    torch::autograd::set_history(*output, node);
+    return true;
+  });
+}
+
+void spanwatch_assign(at::Tensor *target, const at::Tensor *source) noexcept { *target = *source; }
+
+void spanwatch_keep_freed_memory() noexcept {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
 }
 
 bool spanwatch_has_amx() noexcept { return guarded(at::cpu::init_amx); }

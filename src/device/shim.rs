@@ -19,6 +19,15 @@ unsafe extern "C" {
         panels: *const C_tensor,
         bias: *const C_tensor,
     ) -> *mut C_tensor;
+    fn spanwatch_set_backward(
+        input: *const C_tensor,
+        output: *const C_tensor,
+        call: unsafe extern "C" fn(*mut c_void, *mut C_tensor, *mut C_tensor) -> bool,
+        state: *mut c_void,
+        drop: unsafe extern "C" fn(*mut c_void),
+    ) -> bool;
+    fn spanwatch_assign(target: *mut C_tensor, source: *const C_tensor);
+    safe fn spanwatch_keep_freed_memory();
     safe fn spanwatch_has_amx() -> bool;
     safe fn spanwatch_configure_cuda();
     #[cfg(test)]
@@ -54,6 +63,12 @@ pub fn trim_heap() {
     malloc_trim(0);
 }
 
+/// Makes glibc reuse freed memory, however large. Each pass of training would otherwise map its
+/// activations anew, and spend its time on page faults.
+pub fn keep_freed_memory() {
+    spanwatch_keep_freed_memory();
+}
+
 /// Ends the process without running libtorch's destructors, which crash under a thread that is
 /// still loading or scoring.
 pub fn exit_at_once(status: u8) -> ! {
@@ -73,6 +88,41 @@ pub fn packed_linear(input: &Tensor, panels: &Tensor, bias: &Tensor) -> Result<T
     // SAFETY: the pointers are to live tensors, whose shapes the shim checks, and the result comes
     // straight from the shim.
     unsafe { adopt(spanwatch_packed_linear(input.as_ptr(), panels.as_ptr(), bias.as_ptr())) }
+}
+
+/// Tells autograd that `output` was computed from `input`. `backward` turns the gradient of the
+/// first into that of the second.
+pub fn set_backward<F>(input: &Tensor, output: &Tensor, backward: F) -> Result<(), TchError>
+where
+    F: Fn(&Tensor) -> Result<Tensor, TchError> + Send + Sync + 'static,
+{
+    unsafe extern "C" fn call<F: Fn(&Tensor) -> Result<Tensor, TchError>>(
+        state: *mut c_void,
+        gradient: *mut C_tensor,
+        result: *mut C_tensor,
+    ) -> bool {
+        // SAFETY: `state` is the box below, which lives as long as the node that calls this, and
+        // the tensor is live during the call.
+        let (backward, gradient) =
+            unsafe { (&*state.cast::<F>(), Tensor::clone_from_ptr(gradient)) };
+        let Ok(Ok(computed)) = panic::catch_unwind(AssertUnwindSafe(|| backward(&gradient))) else {
+            return false;
+        };
+        // SAFETY: both pointers are to live tensors.
+        unsafe { spanwatch_assign(result, computed.as_ptr()) };
+        true
+    }
+
+    unsafe extern "C" fn free<F>(state: *mut c_void) {
+        // SAFETY: `state` is the box below, and the shim frees it once.
+        drop(unsafe { Box::from_raw(state.cast::<F>()) });
+    }
+
+    let state = Box::into_raw(Box::new(backward)).cast();
+    // SAFETY: the pointers are to live tensors, and both functions take `state` as what it is.
+    succeeded(unsafe {
+        spanwatch_set_backward(input.as_ptr(), output.as_ptr(), call::<F>, state, free::<F>)
+    })
 }
 
 /// Whether the CPU has AMX, and the system lets this process use it.

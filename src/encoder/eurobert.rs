@@ -7,9 +7,10 @@ use serde::Deserialize;
 use tch::{TchError, Tensor};
 
 use super::activation::Activation;
+use super::classifier::Classifier;
 use super::pre_norm::{Layer, Stack};
 use super::{Encoder, Inputs, Shape, Weights, head_size, rope};
-use crate::device::{Attention, Linear};
+use crate::device::Attention;
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -76,7 +77,7 @@ impl Config {
 pub struct EuroBert {
     embeddings: Tensor,
     stack: Stack,
-    classifier: Linear,
+    classifier: Classifier,
 }
 
 impl EuroBert {
@@ -127,7 +128,7 @@ impl Encoder for EuroBert {
         self.stack.shape
     }
 
-    fn logits(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
+    fn log_odds(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
         let embedded = self.embeddings.f_index_select(0, &inputs.ids)?;
         self.classifier.forward(&self.stack.forward(embedded, inputs, attention)?)
     }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use tch::{TchError, Tensor};
 
 use super::activation::Activation;
+use super::classifier::Classifier;
 use super::norm::Norm;
 use super::pre_norm::{Layer, Stack};
 use super::{Encoder, Inputs, Shape, Weights, head_size, rope};
@@ -130,7 +131,7 @@ pub struct ModernBert {
     head: Linear,
     head_activation: Activation,
     head_norm: Norm,
-    classifier: Linear,
+    classifier: Classifier,
 }
 
 impl ModernBert {
@@ -175,7 +176,7 @@ impl Encoder for ModernBert {
         self.stack.shape
     }
 
-    fn logits(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
+    fn log_odds(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
         let embedded =
             self.embeddings_norm.forward(&self.embeddings.f_index_select(0, &inputs.ids)?)?;
         let hidden = self.stack.forward(embedded, inputs, attention)?;

@@ -3,27 +3,27 @@
 use anyhow::{Context, Result, ensure};
 use tch::{Kind, Tensor};
 
+use super::classifier::{Classifier, KIND_HEAD};
 use super::norm::Norm;
 use super::rotary::Rotary;
 use crate::checkpoint::Store;
-use crate::device::{Backend, Linear, LinearKernel};
+use crate::device::{Backend, Frozen, Linear, LinearKernel};
 
 /// Hands out layers by name, on the device.
 pub struct Weights<'a> {
     store: &'a dyn Store,
     backend: Backend,
     linear: LinearKernel,
-    /// Logits in bf16 would be too coarse for a threshold.
-    classifier_kind: Kind,
+    is_training: bool,
 }
 
 impl<'a> Weights<'a> {
     pub fn to_serve(store: &'a dyn Store, backend: Backend, linear: LinearKernel) -> Self {
-        Self { store, backend, linear, classifier_kind: Kind::Float }
+        Self { store, backend, linear, is_training: false }
     }
 
-    pub fn to_train(store: &'a dyn Store, backend: Backend) -> Self {
-        Self { store, backend, linear: LinearKernel::Plain, classifier_kind: backend.kind() }
+    pub fn to_train(store: &'a dyn Store, backend: Backend, linear: LinearKernel) -> Self {
+        Self { store, backend, linear, is_training: true }
     }
 
     pub fn tensor(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
@@ -48,18 +48,22 @@ impl<'a> Weights<'a> {
         }
         let weight =
             if weights.len() == 1 { weights.remove(0) } else { Tensor::f_cat(&weights, 0)? };
-        Ok(Linear::new(self.linear, weight, Tensor::f_cat(&biases, 0)?)?)
+        let bias = Tensor::f_cat(&biases, 0)?;
+        if self.is_training && !weight.requires_grad() {
+            let updates = modules.iter().filter_map(|(module, _)| self.store.lora(module));
+            let frozen = Frozen::new(self.linear, weight, bias, updates.collect())?;
+            return Ok(Linear::Frozen(frozen.into()));
+        }
+        Ok(Linear::new(self.linear, weight, bias)?)
     }
 
-    /// Its labels are counted here, since a `config.json` with the usual two need not list them.
-    pub fn classifier(&self, inputs: u32) -> Result<Linear> {
-        let read = |name, shape: &[u32]| {
-            let tensor = self.store.read(name, shape);
-            let tensor = tensor.context("cannot read a token classifier with 2 labels")?;
-            anyhow::Ok(tensor.f_to_kind(self.classifier_kind)?.f_to_device(self.backend.device)?)
-        };
-        let weight = read("classifier.weight", &[2, inputs])?;
-        Ok(Linear::new(self.linear, weight, read("classifier.bias", &[2])?)?)
+    pub fn classifier(&self, inputs: u32) -> Result<Classifier> {
+        let support = self.head("classifier", inputs)?;
+        let has_kinds = self.store.has(&format!("{KIND_HEAD}.weight"));
+        Ok(Classifier {
+            support,
+            kind: has_kinds.then(|| self.head(KIND_HEAD, inputs)).transpose()?,
+        })
     }
 
     pub fn layer_norm(&self, module: &str, width: u32, epsilon: f64, bias: bool) -> Result<Norm> {
@@ -76,5 +80,17 @@ impl<'a> Weights<'a> {
         ensure!(head_size.is_multiple_of(2), "config.json: a head's size must be even");
         ensure!(theta > 0.0, "config.json: rope_theta must be positive");
         Ok(Rotary::new(theta, head_size, self.backend.device)?)
+    }
+
+    /// Its labels are counted here, since a `config.json` with the usual two need not list them. It
+    /// is in f32, since logits in bf16 would be too coarse for a threshold.
+    fn head(&self, module: &str, inputs: u32) -> Result<Linear> {
+        let read = |part, shape: &[u32]| {
+            let tensor = self.store.read(&format!("{module}.{part}"), shape);
+            let tensor = tensor.context("cannot read a token classifier with 2 labels")?;
+            anyhow::Ok(tensor.f_to_kind(Kind::Float)?.f_to_device(self.backend.device)?)
+        };
+        let kernel = if self.is_training { LinearKernel::Plain } else { self.linear };
+        Ok(Linear::new(kernel, read("weight", &[2, inputs])?, read("bias", &[2])?)?)
     }
 }

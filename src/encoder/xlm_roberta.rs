@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tch::{TchError, Tensor};
 
 use super::activation::Activation;
+use super::classifier::Classifier;
 use super::norm::Norm;
 use super::{Encoder, Inputs, Shape, Weights, head_size};
 use crate::device::{Attention, Linear};
@@ -28,7 +29,7 @@ pub struct Config {
 
 pub struct XlmRoberta {
     stack: BertStack,
-    classifier: Linear,
+    classifier: Classifier,
     shape: Shape,
 }
 
@@ -59,7 +60,7 @@ impl Encoder for XlmRoberta {
         self.shape
     }
 
-    fn logits(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
+    fn log_odds(&self, inputs: &Inputs, attention: &dyn Attention) -> Result<Tensor, TchError> {
         self.classifier.forward(&self.stack.forward(inputs, attention)?)
     }
 }

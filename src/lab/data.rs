@@ -118,24 +118,39 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Conversations give the rows that are measured on.
     pub fn read(&self) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
+        let (mut rows, conversations) = self.read_apart()?;
+        rows.extend(conversations.iter().flat_map(Conversation::rows));
+        Ok(rows)
+    }
+
+    pub fn read_apart(&self) -> Result<(Vec<Row>, Vec<Conversation>)> {
+        let (mut rows, mut conversations) = (Vec::new(), Vec::new());
         for file in &self.files {
             match Conversation::read_all(file)? {
-                Some(all) => rows.extend(all.iter().flat_map(Conversation::rows)),
+                Some(all) => conversations.extend(all),
                 None => rows.extend(Reader::new(file, true).rows()?),
             }
         }
-        ensure!(!rows.is_empty(), "there are no rows in {}", self.files[0].display());
+        let splits = rows.iter().map(|row| row.split.clone());
+        let found =
+            BTreeSet::from_iter(splits.chain(conversations.iter().map(|it| it.split().into())));
+        ensure!(!found.is_empty(), "there are no rows in {}", self.files[0].display());
         if let Some(split) = &self.split {
-            let found: BTreeSet<_> = rows.iter().map(|row| row.split.clone()).collect();
-            rows.retain(|row| row.split.eq_ignore_ascii_case(split));
-            ensure!(!rows.is_empty(), "no row is in the split {split:?}; they have {found:?}");
+            let is_wanted = |name: &str| name.eq_ignore_ascii_case(split);
+            ensure!(
+                found.iter().any(|it| is_wanted(it)),
+                "no row is in the split {split:?}; they have {found:?}"
+            );
+            rows.retain(|row| is_wanted(&row.split));
+            conversations.retain(|conversation| is_wanted(conversation.split()));
         }
         if let Some(file) = &self.evidence {
+            ensure!(conversations.is_empty(), "conversations take no evidence from another file");
             add_evidence(&mut rows, file)?;
         }
-        Ok(rows)
+        Ok((rows, conversations))
     }
 }
 

@@ -5,8 +5,8 @@ mod judge;
 mod live;
 mod submission;
 mod summary;
-mod thresholds;
 
+use std::iter::zip;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub use submission::submission;
 pub use summary::Summary;
 
 use super::data::Row;
-use super::metrics::{Prediction, character_scores};
+use super::metrics::{Prediction, Scores, character_scores};
 use super::progress;
 use crate::Verifier;
 use crate::proto::{CheckRequest, Coverage, Report, Span, Start};
@@ -86,6 +86,13 @@ impl Evaluation<'_> {
             }
         }
     }
+}
+
+fn answer_scores(rows: &[Row], outcomes: &[Outcome]) -> Scores {
+    let sample = |(row, outcome): (&Row, &Outcome)| {
+        (!row.ranges().is_empty(), outcome.prediction.peak(&row.answer))
+    };
+    Scores::new(zip(rows, outcomes).map(sample))
 }
 
 fn predict(row: &Row, report: &Report) -> Prediction {

@@ -1,9 +1,15 @@
 //! How well predictions match labels: Mu-SHROOM's figures, and RAGTruth's.
 
+mod calibration;
+mod scores;
+
 use std::iter::{Sum, zip};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+
+pub use calibration::{calibration_error, fit_calibration};
+pub use scores::{Scores, Suggestion};
 
 use super::data::{Row, marks};
 use crate::text::{CharacterScores, Offsets, Token, judge_sentences, sentences};
@@ -34,9 +40,26 @@ impl Prediction {
 
     /// The answer is flagged at any threshold below this.
     pub fn peak(&self, answer: &str) -> f32 {
-        let scores = zip(answer.chars(), &self.scores).filter(|(it, _)| it.is_alphanumeric());
-        scores.map(|(_, &score)| score).fold(0.0, f32::max)
+        peak(answer, &self.scores)
     }
+
+    /// For each sentence, whether any of it is labelled, and its peak.
+    pub fn by_sentence(&self, row: &Row) -> Vec<(bool, f32)> {
+        let (labels, offsets) = (row.hard_labels(), Offsets::new(&row.answer));
+        let sentence = |bytes: Range<usize>| {
+            let own = offsets.chars(bytes.clone());
+            let text = &row.answer[bytes];
+            let mut words =
+                zip(text.chars(), &labels[own.clone()]).filter(|it| it.0.is_alphanumeric());
+            (words.any(|(_, &is_wrong)| is_wrong), peak(text, &self.scores[own]))
+        };
+        sentences(&row.answer).into_iter().map(sentence).collect()
+    }
+}
+
+fn peak(text: &str, scores: &[f32]) -> f32 {
+    let scores = zip(text.chars(), scores).filter(|(it, _)| it.is_alphanumeric());
+    scores.map(|(_, &score)| score).fold(0.0, f32::max)
 }
 
 /// `tokens` are bytes of the whole answer, each with its probability.
@@ -115,12 +138,14 @@ pub struct Rates {
 pub struct Grade {
     pub characters: Confusion,
     correlation: f64,
+    peak: f32,
 }
 
 impl Grade {
     pub fn new(row: &Row, prediction: &Prediction) -> Self {
         let correlation = spearman(&row.soft_labels(), &prediction.scores);
-        Self { characters: Confusion::of_characters(row, prediction), correlation }
+        let peak = prediction.peak(&row.answer);
+        Self { characters: Confusion::of_characters(row, prediction), correlation, peak }
     }
 
     pub fn is_clean(self) -> bool {
@@ -141,6 +166,8 @@ pub struct Figures {
     pub answers: Rates,
     pub characters: Rates,
     pub clean_flagged: Option<f64>,
+    /// Of answers, by their highest score.
+    pub auroc: Option<f64>,
 }
 
 impl Figures {
@@ -153,6 +180,7 @@ impl Figures {
             answers: answers.rates(),
             characters: grades.iter().map(|grade| grade.characters).sum::<Confusion>().rates(),
             clean_flagged: answers.clean_flagged(),
+            auroc: Scores::new(grades.iter().map(|it| (!it.is_clean(), it.peak))).auroc(),
         }
     }
 }

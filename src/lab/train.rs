@@ -4,6 +4,8 @@ mod corpus;
 mod encode;
 mod plan;
 mod recipe;
+mod targets;
+mod validate;
 
 use std::fs;
 use std::path::Path;
@@ -15,15 +17,16 @@ use serde_json::{Value, json};
 
 pub use recipe::Recipe;
 
-use super::metrics::{Figures, Grade, Prediction, mean};
+use super::metrics::{Figures, mean};
 use super::progress;
-use crate::checkpoint::DEFAULT_THRESHOLD;
+use crate::checkpoint::Manifest;
 use crate::device::Backend;
 use crate::files::{self, cannot_write};
 use crate::text::Example;
 use crate::training::{Base, Learner, Objective};
 use plan::{Plan, pack};
 use recipe::{Criterion, LayoutKind};
+use validate::{Validation, validate};
 
 /// The file that a run resumes from. It is removed when the run ends.
 const STATE_FILE: &str = "training-state.safetensors";
@@ -58,18 +61,19 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
         out.display()
     );
 
-    let open = || {
-        Base::open(
-            recipe.base.parse()?,
-            recipe.lora_rank.map(|it| it.get().into()),
-            recipe.seed.into(),
-        )
-    };
+    let open = || Base::open(recipe.base.parse()?, recipe.tuning(), recipe.seed.into());
     let base = open().context("cannot open the recipe's base")?;
-    let layout =
-        base.layout(recipe.layout == LayoutKind::Incremental, recipe.window.map(Into::into))?;
+    let window = recipe.window.map(Into::into);
+    let layout = match recipe.layout {
+        LayoutKind::Incremental => base.incremental_layout(window, recipe.windows)?,
+        LayoutKind::Pair => base.pair_layout(window)?,
+    };
     let plan = Plan::new(recipe, data, &base.tokenizer, &layout)?;
     let mut learner = Learner::new(base, plan.ids(), backend)?;
+    if recipe.evidence_weight > 0.0 && learner.evidence_head.is_none() {
+        let head = learner.best_evidence_head(plan.epochs.iter().flatten().flatten());
+        learner.evidence_head = Some(head.context("evidence_weight has nothing to learn from")?);
+    }
     let mut record =
         Record { recipe: json!(recipe), data_fingerprint: plan.fingerprint(), ..Record::default() };
     if state.exists() {
@@ -94,16 +98,27 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
             bar.inc(1);
         }
         let loss = mean(record.losses[first_step..].iter().copied().map(f64::from));
-        let validation = validate(&learner, &plan, recipe)?;
+        let Validation { figures: validation, calibration, thresholds } =
+            validate(&learner, &plan, recipe)?;
         let is_best = record.add(Epoch { loss, validation }, recipe.best_by);
         if is_best {
-            learner.export(out, &layout)?;
+            let incremental = layout.incremental();
+            let evidence_head = incremental.and(learner.evidence_head);
+            let manifest = Manifest {
+                thresholds,
+                calibration,
+                incremental,
+                evidence_head,
+                base_revision: None,
+            };
+            learner.export(out, manifest)?;
         }
         files::replace_text(&out.join(RECORD_FILE), &format!("{:#}\n", json!(record)))?;
         bar.suspend(|| {
             tracing::info!(
-                "epoch {}: loss {loss:.4}; held out: IoU {:.3}, answer F1 {:.1}, character F1 {:.1}{}",
+                "epoch {}: loss {loss:.4}; held out: AUROC {:.3}, IoU {:.3}, answer F1 {:.1}, character F1 {:.1}{}",
                 epoch + 1,
+                validation.auroc.unwrap_or(f64::NAN),
                 validation.iou,
                 100.0 * validation.answers.f1,
                 100.0 * validation.characters.f1,
@@ -124,10 +139,12 @@ fn take_step(
     done: usize,
     total: usize,
 ) -> Result<f32> {
-    let (dropout, positive_weight) = (recipe.dropout.0, recipe.positive_weight);
-    let mut objective = Objective { dropout, positive_weight, total_weight: 0.0 };
-    let targets = examples.iter().flat_map(|example| &example.targets);
-    objective.total_weight = targets.map(|target| objective.weight(target.label)).sum();
+    let objective = Objective {
+        dropout: recipe.dropout.0,
+        kind_weight: recipe.kind_weight,
+        evidence_weight: recipe.evidence_weight,
+        total_weight: examples.iter().flat_map(|it| &it.targets).map(|it| it.weight).sum(),
+    };
     // A seed for each step lets a resumed run repeat the dropout.
     learner.seed(fastrand::Rng::with_seed(u64::from(recipe.seed) << 32 | done as u64).u64(..));
     let passes = pack(examples, recipe.pass_tokens.get(), |example| example.ids.len());
@@ -136,30 +153,15 @@ fn take_step(
     Ok(loss as f32)
 }
 
-fn validate(learner: &Learner, plan: &Plan, recipe: &Recipe) -> Result<Figures> {
-    let mut grades = Vec::new();
-    for pass in pack(&plan.validation, recipe.pass_tokens.get(), |(_, it)| it.example.ids.len()) {
-        let examples: Vec<_> = pass.iter().map(|(_, encoded)| &encoded.example).collect();
-        let mut probabilities = learner.predict(&examples)?.into_iter();
-        for (row, encoded) in pass {
-            let scored: Vec<_> = encoded.tokens.iter().cloned().zip(&mut probabilities).collect();
-            grades.push(Grade::new(
-                row,
-                &Prediction::of_tokens(&row.answer, &scored, DEFAULT_THRESHOLD),
-            ));
-        }
-    }
-    Ok(Figures::new(&grades))
-}
-
 impl Record {
     /// The saved record, if it is of the same run as this new one.
     fn resumed(self, state: &Path) -> Result<Self> {
         let saved: Self = serde_json::from_str(&Learner::progress_in(state)?)?;
-        // The new recipe also goes through JSON before the comparison, since that may round a
-        // number.
-        let recipe: Value = serde_json::from_str(&self.recipe.to_string())?;
-        let is_same = saved.data_fingerprint == self.data_fingerprint && saved.recipe == recipe;
+        // Both recipes are read from JSON text, since that may round a number, and gives the keys
+        // that an earlier release lacked their defaults.
+        let reread = |text: &str| serde_json::from_str::<Recipe>(text).map(|recipe| json!(recipe));
+        let is_same = saved.data_fingerprint == self.data_fingerprint
+            && reread(&saved.recipe.to_string())? == reread(&self.recipe.to_string())?;
         ensure!(
             is_same,
             "{} is of another recipe or other data; use a new folder",
@@ -174,6 +176,7 @@ impl Record {
             Criterion::Iou => validation.iou,
             Criterion::AnswerF1 => validation.answers.f1,
             Criterion::CharacterF1 => validation.characters.f1,
+            Criterion::Auroc => validation.auroc.unwrap_or(0.0),
         };
         let is_best = self.epochs.iter().all(|earlier| merit(earlier) <= merit(&epoch));
         self.epochs.push(epoch);

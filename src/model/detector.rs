@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Model;
 use super::templates::Templates;
-use crate::checkpoint::{AllowedSources, Checkpoint, DEFAULT_THRESHOLD, ModelSpec, Source};
+use crate::checkpoint::{AllowedSources, Checkpoint, ModelSpec, Source, Thresholds};
 use crate::device::{CacheShape, Shape};
 use crate::encoder::pair_layout;
 use crate::text::{Language, Layout, PromptText, Tokenizer};
@@ -19,7 +19,7 @@ pub struct Detector {
     pub digest: String,
     /// For a model from the Hub, with the commit that was loaded.
     pub source: Source,
-    pub threshold: f32,
+    pub thresholds: Thresholds,
     pub layout: Layout,
     pub tokenizer: Tokenizer,
     pub(super) cache_shape: CacheShape,
@@ -40,7 +40,7 @@ impl Detector {
             name,
             digest,
             source: Source::BuiltIn,
-            threshold: DEFAULT_THRESHOLD,
+            thresholds: Thresholds::default(),
             layout,
             tokenizer,
             cache_shape: CacheShape::new(&model.encoder.shape(), model.backend),

@@ -36,6 +36,10 @@ pub fn load(name: &str, backends: &[Backend]) -> Result<(Vec<Model>, Detector)> 
 struct Seeded(Cell<i64>);
 
 impl Store for Seeded {
+    fn has(&self, _: &str) -> bool {
+        true
+    }
+
     fn read(&self, name: &str, shape: &[u32]) -> Result<Tensor> {
         tch::manual_seed(self.0.replace(self.0.get() + 1));
         let sizes: Vec<_> = shape.iter().copied().map(i64::from).collect();

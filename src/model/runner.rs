@@ -140,8 +140,7 @@ impl ModelRunner {
         let _no_grad = tch::no_grad_guard();
         let PassInputs { ids, positions, scored, attention } = inputs;
         let inputs = Inputs { ids, positions, scored: scored as i64, dropout: 0.0 };
-        let logits = self.model.encoder.logits(&inputs, &*attention)?;
-        logits.f_softmax(-1, Kind::Float)?.f_select(-1, 1)?.f_contiguous()
+        self.model.encoder.log_odds(&inputs, &*attention)?.f_select(1, 0)?.f_sigmoid()
     }
 
     fn pass<'a>(&self, cache: &'a KvCache) -> Pass<'a> {

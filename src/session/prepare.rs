@@ -129,7 +129,7 @@ impl Preparer {
         let sharing = if is_shared { Sharing::Salted(&start.cache_salt) } else { Sharing::Private };
         let prefix = model.prefix(&prompt, sharing);
         let options = Options {
-            threshold: start.threshold.unwrap_or(detector.threshold),
+            threshold: start.threshold.unwrap_or(detector.thresholds.flag),
             request_id: start.request_id,
             token_scores: start.token_scores,
             settled_only: start.settled_only,

@@ -4,7 +4,7 @@ mod example;
 mod incremental;
 mod pair;
 
-pub use example::Example;
+pub use example::{Example, PageBlock, Target};
 pub use incremental::{IncrementalLayout, Pager, Windows};
 pub use pair::{AnswerWindow, Frame, PairLayout, Plan};
 
@@ -15,6 +15,13 @@ pub enum Layout {
 }
 
 impl Layout {
+    pub fn incremental(&self) -> Option<IncrementalLayout> {
+        match self {
+            Self::Incremental(layout) => Some(*layout),
+            Self::Pair(_) => None,
+        }
+    }
+
     /// Whether each passage and turn of a prompt is tokenized alone.
     pub fn is_aligned(&self) -> bool {
         matches!(self, Self::Incremental(layout) if layout.is_aligned())

@@ -1,17 +1,27 @@
 //! Attention within each of a batch's examples, with no cache.
+//!
+//! Each window and each page is a call of its own, so the cost grows linearly with a prompt and
+//! with the answers that share it.
 
-use std::iter::zip;
+use std::ops::Range;
 
-use tch::{Device, Kind, TchError, Tensor};
+use tch::{TchError, Tensor};
 
 use crate::device::Attention;
-use crate::text::Example;
+use crate::text::{Example, PageBlock};
 
 pub struct ExampleAttention {
-    lengths: Vec<i64>,
-    /// For each example. `None` if every token sees every other.
-    global: Vec<Option<Tensor>>,
-    local: Vec<Option<Tensor>>,
+    runs: Vec<Run>,
+}
+
+/// A window or a page.
+struct Run {
+    tokens: i64,
+    /// The runs that it sees before itself.
+    prompt: Range<usize>,
+    /// `None` if every query sees every key.
+    global_mask: Option<Tensor>,
+    local_mask: Option<Tensor>,
 }
 
 impl ExampleAttention {
@@ -20,34 +30,68 @@ impl ExampleAttention {
         positions: &Tensor,
         reach: Option<usize>,
     ) -> Result<Self, TchError> {
-        let lengths: Vec<_> = examples.iter().map(|example| example.ids.len() as i64).collect();
-        let masks = examples.iter().map(|example| mask(example, positions.device()));
-        let global = masks.collect::<Result<Vec<_>, _>>()?;
-        let mut local = Vec::new();
-        if let Some(reach) = reach {
-            for (positions, seen) in zip(positions.f_split_with_sizes(&lengths, 0)?, &global) {
-                let near =
-                    positions.f_unsqueeze(1)?.f_sub(&positions)?.f_abs()?.f_le(reach as i64)?;
-                local.push(Some(match seen {
-                    Some(seen) => near.f_logical_and(seen)?,
-                    None => near,
-                }));
+        let mut runs = Vec::new();
+        for example in examples {
+            let windows = runs.len()..runs.len() + example.windows.len();
+            runs.extend(example.windows.iter().map(|&tokens| Run::unmasked(tokens, 0..0)));
+            for page in &example.pages {
+                let tokens = page.iter().map(|block| block.tokens).sum();
+                let mask = page_mask(page, tokens, example.windows.iter().sum())?;
+                let global_mask = Some(mask.f_to_device(positions.device())?);
+                runs.push(Run { global_mask, ..Run::unmasked(tokens, windows.clone()) });
             }
         }
-        Ok(Self { lengths, global, local })
+        let mut attention = Self { runs };
+        if let Some(reach) = reach {
+            attention.add_local_masks(positions, reach as i64)?;
+        }
+        Ok(attention)
+    }
+
+    fn add_local_masks(&mut self, positions: &Tensor, reach: i64) -> Result<(), TchError> {
+        let positions = self.split(positions)?;
+        for (index, run) in self.runs.iter_mut().enumerate() {
+            let distances =
+                positions[index].f_unsqueeze(1)?.f_sub(&run.seen(&positions, index)?)?;
+            let near = distances.f_abs()?.f_le(reach)?;
+            run.local_mask = Some(match &run.global_mask {
+                Some(seen) => near.f_logical_and(seen)?,
+                None => near,
+            });
+        }
+        Ok(())
+    }
+
+    /// One split, since in the backward pass each slice would get a gradient as large as the whole.
+    fn split(&self, rows: &Tensor) -> Result<Vec<Tensor>, TchError> {
+        rows.f_split_with_sizes(Vec::from_iter(self.runs.iter().map(|run| run.tokens)), 0)
     }
 }
 
-fn mask(example: &Example, device: Device) -> Result<Option<Tensor>, TchError> {
-    if example.sight.len() == 1 {
-        return Ok(None);
+impl Run {
+    fn unmasked(tokens: usize, prompt: Range<usize>) -> Self {
+        Self { tokens: tokens as i64, prompt, global_mask: None, local_mask: None }
     }
-    let mask = Tensor::f_zeros([example.ids.len() as i64; 2], (Kind::Bool, Device::Cpu))?;
-    for (queries, keys) in &example.sight {
-        let rows = mask.f_narrow(0, queries.start as i64, queries.len() as i64)?;
-        let _ = rows.f_narrow(1, keys.start as i64, keys.len() as i64)?.f_fill_(1)?;
+
+    /// The rows that it sees, of those of all runs. Its own are at `index`.
+    fn seen(&self, rows: &[Tensor], index: usize) -> Result<Tensor, TchError> {
+        let seen = rows[self.prompt.clone()].iter().chain([&rows[index]]);
+        Tensor::f_cat(&Vec::from_iter(seen), 0)
     }
-    mask.f_to_device(device).map(Some)
+}
+
+/// `[tokens, prompt tokens + tokens]`
+fn page_mask(page: &[PageBlock], tokens: usize, prompt_tokens: usize) -> Result<Tensor, TchError> {
+    let (mut mask, mut row) = (Vec::new(), vec![true; prompt_tokens + tokens]);
+    row[prompt_tokens..].fill(false);
+    let mut own = 0..prompt_tokens;
+    for block in page {
+        own = own.end..own.end + block.tokens;
+        row[own.clone()].fill(true);
+        mask.extend(row.repeat(block.tokens));
+        row[own.clone()].fill(!block.is_draft);
+    }
+    Tensor::f_from_slice(&mask)?.f_view([tokens as i64, -1])
 }
 
 impl Attention for ExampleAttention {
@@ -60,17 +104,19 @@ impl Attention for ExampleAttention {
         values: &Tensor,
     ) -> Result<Tensor, TchError> {
         let is_grouped = queries.size3()?.1 != keys.size3()?.1;
-        // One split, since in the backward pass each slice would get a gradient as large as the
-        // whole.
-        let split = |all: &Tensor| {
-            all.f_transpose(0, 1)?.f_unsqueeze(0)?.f_split_with_sizes(&self.lengths, 2)
-        };
-        let operands = zip(split(queries)?, zip(split(keys)?, split(values)?));
-        let masks = if reach.is_some() { &self.local } else { &self.global };
-        let attended = zip(operands, masks).map(|((queries, (keys, values)), mask)| {
-            let mask = mask.as_ref();
+        let (queries, keys, values) =
+            (self.split(queries)?, self.split(keys)?, self.split(values)?);
+        let by_head = |rows: &Tensor| rows.f_transpose(0, 1)?.f_unsqueeze(0);
+        let attended = self.runs.iter().enumerate().map(|(index, run)| {
             Tensor::f_scaled_dot_product_attention(
-                &queries, &keys, &values, mask, 0.0, false, None, is_grouped,
+                &by_head(&queries[index])?,
+                &by_head(&run.seen(&keys, index)?)?,
+                &by_head(&run.seen(&values, index)?)?,
+                if reach.is_some() { &run.local_mask } else { &run.global_mask }.as_ref(),
+                0.0,
+                false,
+                None,
+                is_grouped,
             )?
             .f_squeeze_dim(0)?
             .f_transpose(0, 1)

@@ -10,22 +10,17 @@ use super::archive;
 use super::parameters::{LORA_SCALE, Parameters};
 use crate::checkpoint::{ADAPTER_PREFIX, Checkpoint, Manifest, Source};
 use crate::files;
-use crate::text::Layout;
 
 pub fn write(
     folder: &Path,
     base: &Checkpoint,
     parameters: &Parameters,
-    layout: &Layout,
+    mut manifest: Manifest,
 ) -> Result<()> {
     let write_json =
         |name, value: Value| files::replace_text(&folder.join(name), &format!("{value:#}\n"));
     let (tensors, format) = (parameters.to_export()?, ("format", "pt".to_owned()));
-    let mut manifest = Manifest::default();
-    if let Layout::Incremental(layout) = layout {
-        manifest.incremental = Some(*layout);
-    }
-    if let Some(rank) = parameters.lora_rank {
+    if let Some(rank) = parameters.tuning.lora_rank {
         let modules = tensors
             .keys()
             .filter_map(|name| name.strip_suffix(".lora_A.weight")?.rsplit('.').next());
@@ -61,5 +56,5 @@ pub fn write(
         }
         archive::write(&folder.join("model.safetensors"), tensors.into_iter(), format)?;
     }
-    write_json("spanwatch.json", manifest.to_json())
+    files::replace_text(&folder.join("spanwatch.json"), &manifest.to_json()?)
 }

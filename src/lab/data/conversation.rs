@@ -47,7 +47,7 @@ impl Conversation {
     /// `None` if the file does not begin with one. An answer with a broken slot is left out with a
     /// warning, since models write these files.
     pub fn read_all(path: &Path) -> Result<Option<Vec<Self>>> {
-        let (text, mut all) = (read_text(path)?, Vec::new());
+        let (text, mut all) = (read_text(path)?, Vec::<Self>::new());
         if !text.trim_start().starts_with("===") {
             return Ok(None);
         }
@@ -69,6 +69,13 @@ impl Conversation {
                 _ => bail!("{}: a conversation must begin with === ID LANGUAGE", place()),
             }
         }
+        all.retain(|conversation| {
+            let is_whole = !conversation.answers.is_empty();
+            if !is_whole {
+                tracing::warn!(id = conversation.id, "{}: it has no --- answer", path.display());
+            }
+            is_whole
+        });
         Ok(Some(all))
     }
 

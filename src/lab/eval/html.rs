@@ -7,10 +7,9 @@ use anyhow::Result;
 use askama::Template;
 
 use super::summary::COLUMNS;
-use super::thresholds::Scores;
-use super::{Outcome, Summary};
+use super::{Outcome, Summary, answer_scores};
 use crate::lab::data::{Row, marks};
-use crate::lab::metrics::{Confusion, Rates};
+use crate::lab::metrics::{Confusion, Rates, Scores};
 use crate::text::PromptText;
 
 const CASES: usize = 15;
@@ -41,13 +40,15 @@ pub fn html(model: &str, summary: &Summary, rows: &[Row], outcomes: &[Outcome]) 
         cases.sort_by_key(|case| Reverse(errors(&case.0)));
         cases.into_iter().take(CASES).map(|(_, row, outcome)| Case::new(row, outcome)).collect()
     };
+    let characters = zip(rows, outcomes)
+        .flat_map(|(row, it)| zip(row.hard_labels(), it.prediction.scores.iter().copied()));
     let report = Report {
         model,
         lines: summary.lines(),
         remarks: summary.remarks(),
         curves: [
-            ("answers", Scores::of_answers(rows, outcomes).curve()),
-            ("characters", Scores::of_characters(rows, outcomes).curve()),
+            ("answers", answer_scores(rows, outcomes).curve()),
+            ("characters", Scores::new(characters).curve()),
         ],
         worst: [
             ("The largest false alarms", worst(|counts| counts.false_alarms)),

@@ -7,11 +7,10 @@ use std::iter::{once, zip};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use super::Outcome;
 use super::live::Liveness;
-use super::thresholds::{Scores, Suggestion};
+use super::{Outcome, answer_scores};
 use crate::lab::data::Row;
-use crate::lab::metrics::{Figures, Grade, Prediction, Rates, mean};
+use crate::lab::metrics::{Figures, Grade, Prediction, Rates, Suggestion, mean};
 
 pub const COLUMNS: [&str; 11] =
     ["", "Rows", "IoU", "ρ", "Answer P", "R", "F1", "Character P", "R", "F1", "Clean flagged"];
@@ -88,7 +87,7 @@ impl Summary {
             mark_all: Results::new(rows, &rows.iter().map(mark_all).collect::<Vec<_>>()),
             judge: judged.map(|judged| Results::new(rows, judged)),
             stream: (!timelines.is_empty()).then(|| Liveness::new(&timelines)),
-            suggestion: Scores::of_answers(rows, outcomes).suggest(false_alarms),
+            suggestion: answer_scores(rows, outcomes).suggest(false_alarms),
         }
     }
 

@@ -34,16 +34,14 @@ impl Plan {
     ) -> Result<Self> {
         let rng = &mut Rng::with_seed(recipe.seed.into());
         let corpus = Corpus::read(recipe, data, rng)?;
-        let (labels, pass_tokens) = (recipe.labels, recipe.pass_tokens.get());
-        let encoder =
-            Encoder { tokenizer, layout, labels, unfinished: recipe.unfinished.0, pass_tokens };
+        let encoder = Encoder { tokenizer, layout, recipe, unfinished: recipe.unfinished.0 };
 
         let mut epochs = Vec::new();
         for epoch in
             progress::bar("preparing", recipe.epochs.get().into()).wrap_iter(0..recipe.epochs.get())
         {
             let mut examples = Vec::new();
-            for group in corpus.epoch(rng)? {
+            for group in corpus.epoch(epoch.into(), rng)? {
                 let encoded = encoder.encode(&group, rng)?.into_iter();
                 examples.extend(encoded.filter(|encoded| !encoded.tokens.is_empty()));
             }

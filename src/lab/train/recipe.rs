@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode;
 use crate::settings::Share;
-use crate::training::StepSize;
+use crate::text::Windows;
+use crate::training::{StepSize, Tuning};
+
+const MAX_WEIGHT: f64 = 100.0;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,9 +20,12 @@ pub struct Recipe {
     pub base: String,
     pub layout: LayoutKind,
     pub window: Option<NonZeroUsize>,
+    pub windows: Option<Windows>,
     pub lora_rank: Option<NonZeroU16>,
+    frozen_layers: usize,
     pub labels: Labels,
     pub best_by: Criterion,
+    pub false_alarms: Option<FalseAlarms>,
     pub seed: u32,
 
     pub epochs: NonZeroU16,
@@ -34,6 +40,9 @@ pub struct Recipe {
     clip: f64,
     pub dropout: Share,
     pub positive_weight: f32,
+    pub span_characters: Option<NonZeroU16>,
+    pub kind_weight: f32,
+    pub evidence_weight: f32,
     pub unfinished: Share,
 
     pub data: Vec<DataSet>,
@@ -60,6 +69,16 @@ pub enum Criterion {
     Iou,
     AnswerF1,
     CharacterF1,
+    Auroc,
+}
+
+/// The share of clean held-out answers that may pass each threshold.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FalseAlarms {
+    pub flag: Share,
+    pub provisional: Share,
+    pub block: Share,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -79,6 +98,12 @@ pub struct DataSet {
     pub validation: Share,
     #[serde(default)]
     pub edit_facts: Share,
+    #[serde(default = "once")]
+    pub weight: f64,
+}
+
+fn once() -> f64 {
+    1.0
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,9 +120,12 @@ impl Default for Recipe {
             base: "FacebookAI/xlm-roberta-base".into(),
             layout: LayoutKind::Incremental,
             window: None,
+            windows: None,
             lora_rank: None,
+            frozen_layers: 0,
             labels: Labels::Soft,
             best_by: Criterion::CharacterF1,
+            false_alarms: None,
             seed: 0,
             epochs: NonZeroU16::new(3).expect("the default is positive"),
             batch_answers: None,
@@ -111,6 +139,9 @@ impl Default for Recipe {
             clip: 1.0,
             dropout: Share(0.1),
             positive_weight: 1.0,
+            span_characters: None,
+            kind_weight: 0.0,
+            evidence_weight: 0.0,
             unfinished: Share(0.15),
             data: Vec::new(),
             synthetic: Vec::new(),
@@ -136,6 +167,16 @@ impl Recipe {
         ensure!(is_positive(self.rate), "rate must be above 0");
         ensure!(is_positive(self.positive_weight.into()), "positive_weight must be above 0");
         ensure!(self.clip >= 0.0, "clip must not be negative");
+        let weights = self.data.iter().map(|set| ("weight", set.weight));
+        let others = [("kind_weight", self.kind_weight), ("evidence_weight", self.evidence_weight)];
+        for (key, weight) in weights.chain(others.map(|(key, weight)| (key, weight.into()))) {
+            ensure!((0.0..=MAX_WEIGHT).contains(&weight), "{key} must be from 0 to {MAX_WEIGHT}");
+        }
+        ensure!(
+            self.layout == LayoutKind::Incremental
+                || (self.windows.is_none() && self.evidence_weight == 0.0),
+            "windows and evidence_weight need the layout incremental"
+        );
         let shares = [self.betas[0], self.betas[1], self.dropout];
         ensure!(shares.iter().all(|share| share.0 < 1.0), "betas and dropout must be below 1");
         ensure!(
@@ -148,6 +189,14 @@ impl Recipe {
              share such as validation = 0.1"
         );
         Ok(self)
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        Tuning {
+            lora_rank: self.lora_rank.map(|rank| rank.get().into()),
+            frozen_layers: self.frozen_layers,
+            adds_kind_head: self.kind_weight > 0.0,
+        }
     }
 
     /// `done` of `total` steps have been taken.

@@ -1,12 +1,8 @@
-//! What other thresholds would have done.
-
-use std::iter::zip;
+//! What any threshold would have done.
 
 use serde::Serialize;
 
-use super::Outcome;
-use crate::lab::data::Row;
-use crate::lab::metrics::{Confusion, Rates, share};
+use super::{Confusion, Rates, share};
 
 const CURVE_STEPS: u16 = 100;
 
@@ -27,18 +23,24 @@ pub struct Suggestion {
 }
 
 impl Scores {
-    pub fn of_answers(rows: &[Row], outcomes: &[Outcome]) -> Self {
-        Self::new(
-            zip(rows, outcomes).map(|(row, outcome)| {
-                (!row.ranges().is_empty(), outcome.prediction.peak(&row.answer))
-            }),
-        )
+    /// Each sample says whether a text is wrong, and has its score.
+    pub fn new(samples: impl IntoIterator<Item = (bool, f32)>) -> Self {
+        let mut scores = Self::default();
+        for (is_wrong, score) in samples {
+            if is_wrong { scores.wrong.push(score) } else { scores.clean.push(score) }
+        }
+        scores.clean.sort_unstable_by(f32::total_cmp);
+        scores.wrong.sort_unstable_by(f32::total_cmp);
+        scores
     }
 
-    pub fn of_characters(rows: &[Row], outcomes: &[Outcome]) -> Self {
-        Self::new(zip(rows, outcomes).flat_map(|(row, outcome)| {
-            zip(row.hard_labels(), outcome.prediction.scores.iter().copied())
-        }))
+    /// The chance that a wrong text scores above a clean one. `None` unless there are both.
+    pub fn auroc(&self) -> Option<f64> {
+        let halves = self.wrong.iter().map(|score| {
+            self.clean.partition_point(|it| it < score)
+                + self.clean.partition_point(|it| it <= score)
+        });
+        share(halves.sum(), 2 * self.wrong.len() * self.clean.len())
     }
 
     /// The lowest threshold, in steps of 0.001, that flags at most this share of what is clean.
@@ -65,17 +67,7 @@ impl Scores {
         points.map(|(threshold, counts)| (threshold, counts.rates())).collect()
     }
 
-    fn new(labelled: impl Iterator<Item = (bool, f32)>) -> Self {
-        let mut scores = Self::default();
-        for (is_wrong, score) in labelled {
-            if is_wrong { scores.wrong.push(score) } else { scores.clean.push(score) }
-        }
-        scores.clean.sort_unstable_by(f32::total_cmp);
-        scores.wrong.sort_unstable_by(f32::total_cmp);
-        scores
-    }
-
-    fn at(&self, threshold: f32) -> Confusion {
+    pub fn at(&self, threshold: f32) -> Confusion {
         let unflagged = |scores: &[f32]| scores.partition_point(|&score| score <= threshold);
         let (misses, passes) = (unflagged(&self.wrong), unflagged(&self.clean));
         let (hits, false_alarms) = (self.wrong.len() - misses, self.clean.len() - passes);
@@ -94,6 +86,12 @@ mod tests {
         let Suggestion { threshold, clean_flagged, answers, .. } = scores.suggest(0.3).unwrap();
         assert_eq!((threshold, clean_flagged, answers.recall), (0.601, 0.25, 0.5));
         assert_eq!(scores.suggest(0.0).unwrap().threshold, 0.9);
-        assert!(Scores::new([(true, 0.5)].into_iter()).suggest(0.1).is_none());
+        assert!(Scores::new([(true, 0.5)]).suggest(0.1).is_none());
+    }
+
+    #[test]
+    fn the_auroc_counts_a_tie_as_half() {
+        let scores = Scores::new([(false, 0.1), (false, 0.5), (true, 0.5), (true, 0.7)]);
+        assert_eq!((scores.auroc(), Scores::new([(true, 0.5)]).auroc()), (Some(0.875), None));
     }
 }
