@@ -14,13 +14,13 @@ use super::json;
 use crate::encoder::Embedder;
 use crate::lab::data::{Row, Selection, read_unlabelled};
 use crate::lab::endpoint::Endpoint;
-use crate::lab::synth::{Synthesizer, Words};
+use crate::lab::synth::{Kind, Synthesizer, Words};
 use crate::lab::translate::{Aligner, Translation, Translator};
 use crate::text::Language;
 
 #[derive(Subcommand)]
 pub enum Data {
-    /// Print rows made from documents and JSON records, labelled by rule
+    /// Print rows made from documents, JSON records or generated tool results, labelled by rule
     Synth(Synth),
     /// Translate labelled rows, and carry their spans over
     Translate(Box<Translate>),
@@ -38,8 +38,11 @@ impl Data {
 #[derive(Args)]
 pub struct Synth {
     /// Plain text, or .json and .jsonl files of records or of objects with a text; gzip too
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "kinds", value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// The kinds of rows to make, in equal shares [default: a mix of passage, near_miss and record]
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    kinds: Vec<Kind>,
     /// How many prompts to make. Each has several answers
     #[arg(long, value_name = "N", default_value = "1000")]
     prompts: usize,
@@ -53,7 +56,8 @@ pub struct Synth {
 
 impl Synth {
     fn run(self) -> Result<()> {
-        let synthesizer = Synthesizer::read(&self.files, Words::read(self.words.as_deref())?)?;
+        let words = Words::read(self.words.as_deref())?;
+        let synthesizer = Synthesizer::read(&self.files, words, &self.kinds)?;
         let (mut rng, mut output) = (Rng::with_seed(self.seed), BufWriter::new(io::stdout()));
         for prompt in 1..=self.prompts {
             for (answer, row) in (1..).zip(synthesizer.make(&mut rng)?) {

@@ -4,66 +4,111 @@
 //! wrong there; on both, it leaves it right. So whether a sentence sounds natural says nothing of
 //! its label, and a model has to read the prompt.
 
+mod answer;
 mod draft;
 mod facts;
+mod kind;
 mod material;
 mod passages;
 mod records;
+mod tools;
 mod words;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
+pub use kind::Kind;
 pub use words::Words;
 
 use super::data::Row;
 use draft::Draft;
 use material::{Collection, Material};
+use tools::Catalog;
 
 /// The chance that an answer of a labelled row gets an edited fact wrong.
 const LABELLED_ERROR_RATE: f64 = 0.15;
 const ATTEMPTS: usize = 100;
 
 pub struct Synthesizer {
+    kinds: Vec<Kind>,
     collections: Vec<Collection>,
+    catalog: Catalog,
     words: Words,
 }
 
 impl Synthesizer {
-    pub fn read(files: &[PathBuf], words: Words) -> Result<Self> {
-        Ok(Self { collections: Collection::read_all(files)?, words })
+    /// Without `kinds`, it mixes passages, near misses and records by what the files hold.
+    pub fn read(files: &[PathBuf], words: Words, kinds: &[Kind]) -> Result<Self> {
+        match kinds.iter().find(|kind| kind.material().is_some()) {
+            Some(kind) => ensure!(!files.is_empty(), kind.lacks_material()),
+            None => ensure!(kinds.is_empty() || files.is_empty(), "these kinds read no files"),
+        }
+        let is_wanted = |kind| kinds.contains(&kind);
+        let mut collections = Vec::new();
+        if kinds.is_empty()
+            || [Kind::Passage, Kind::NearMiss, Kind::Record].into_iter().any(is_wanted)
+        {
+            collections = Collection::read_all(files)?;
+        }
+        Ok(Self { kinds: kinds.to_vec(), collections, catalog: Catalog::built_in()?, words })
     }
 
     /// Rows that share one prompt. They have no ids.
     pub fn make(&self, rng: &mut Rng) -> Result<Vec<Row>> {
-        let rows = (0..ATTEMPTS).find_map(|_| {
-            let collection = self.pick_shelf(rng)?;
-            let (task, draft) = match &collection.material {
-                Material::Records(records) => {
-                    ("record", records::draft(records, &self.words, rng)?)
-                }
-                Material::Passages(passages) if rng.bool() => {
-                    ("near_miss", passages::near_miss(rng.choice(passages)?, rng)?)
-                }
-                Material::Passages(all) => {
-                    ("passage", passages::draft(all, &collection.names, &self.words, rng)?)
-                }
-            };
-            let like =
-                Row { language: collection.language.clone(), task: task.into(), ..Row::default() };
-            Some(draft.framed(&self.words, rng).into_rows(&like))
-        });
-        rows.context("the files have no sentences or values to make answers of")
+        // An empty list draws no random number, which the fingerprints of saved runs rely on.
+        let Some(&kind) = rng.choice(&self.kinds) else {
+            let rows = (0..ATTEMPTS).find_map(|_| self.mixed(rng));
+            return rows.context("the files have no sentences or values to make answers of");
+        };
+        (0..ATTEMPTS).find_map(|_| self.of_kind(kind, rng)).with_context(|| kind.lacks_material())
+    }
+
+    fn mixed(&self, rng: &mut Rng) -> Option<Vec<Row>> {
+        let collection = self.pick_collection(|_| true, rng)?;
+        let kind = match collection.material {
+            Material::Records(_) => Kind::Record,
+            Material::Passages(_) if rng.bool() => Kind::NearMiss,
+            Material::Passages(_) => Kind::Passage,
+        };
+        let draft = collection.draft(kind, &self.words, rng)?;
+        Some(self.rows(draft, kind, &collection.language, rng))
+    }
+
+    fn of_kind(&self, kind: Kind, rng: &mut Rng) -> Option<Vec<Row>> {
+        let (draft, language) = match kind {
+            Kind::Passage | Kind::NearMiss | Kind::Record => {
+                let fits = |material: &Material| {
+                    matches!(material, Material::Records(_)) == (kind == Kind::Record)
+                };
+                let collection = self.pick_collection(fits, rng)?;
+                (collection.draft(kind, &self.words, rng)?, collection.language.as_str())
+            }
+            Kind::Reworded => (tools::reworded(&self.catalog, rng)?, "en"),
+            Kind::Arithmetic => (tools::arithmetic(&self.catalog, rng)?, "en"),
+            Kind::Table => (tools::table(&self.catalog, rng)?, "en"),
+            Kind::Code => (tools::code(&self.catalog, rng)?, "en"),
+        };
+        Some(self.rows(draft, kind, language, rng))
+    }
+
+    fn rows(&self, draft: Draft, kind: Kind, language: &str, rng: &mut Rng) -> Vec<Row> {
+        let like = Row { language: language.into(), task: kind.to_string(), ..Row::default() };
+        draft.framed(&self.words, rng).into_rows(&like)
     }
 
     /// A small collection gets more than its share, so that no language is drowned out.
-    fn pick_shelf(&self, rng: &mut Rng) -> Option<&Collection> {
+    fn pick_collection(
+        &self,
+        fits: impl Fn(&Material) -> bool,
+        rng: &mut Rng,
+    ) -> Option<&Collection> {
         let weight = |collection: &Collection| (collection.material.len() as f64).sqrt();
-        let mut left = rng.f64() * self.collections.iter().map(weight).sum::<f64>();
-        self.collections.iter().find(|collection| {
+        let mut fitting = self.collections.iter().filter(|collection| fits(&collection.material));
+        let mut left = rng.f64() * fitting.clone().map(weight).sum::<f64>();
+        fitting.find(|collection| {
             left -= weight(collection);
             left < 0.0
         })

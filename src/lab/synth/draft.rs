@@ -1,24 +1,17 @@
-//! Evidence and its answers while they are being edited. Offsets are in bytes.
+//! Evidence and its answers while they are being edited.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::answer::{Answer, Fault};
 use super::{Words, chance, facts, sample};
-use crate::lab::data::{Label, Row, merged};
-use crate::text::Offsets;
+use crate::lab::data::Row;
 
 pub struct Draft {
     pub context: Vec<String>,
     pub prompt: String,
     pub answers: Vec<Answer>,
-}
-
-#[derive(Default)]
-pub struct Answer {
-    pub text: String,
-    wrong: Vec<Range<usize>>,
 }
 
 /// A fact, and another of its kind.
@@ -27,59 +20,20 @@ pub struct Edit {
     pub new: String,
 }
 
-impl Answer {
-    pub fn push(&mut self, text: &str, is_wrong: bool) {
-        let start = self.text.len();
-        self.text.push_str(text);
-        self.wrong.extend(is_wrong.then_some(start..self.text.len()));
-    }
-
-    pub fn begin_sentence(&mut self) {
-        if !self.text.is_empty() && !self.text.ends_with(['。', '！', '？']) {
-            self.text.push(' ');
-        }
-    }
-
-    /// Labels move along with their text.
-    pub fn replace(&mut self, old: &str, new: &str, is_wrong: bool) {
-        for found in facts::occurrences(&self.text, old).into_iter().rev() {
-            self.text.replace_range(found.clone(), new);
-            let end = found.start + new.len();
-            let moved = |offset: usize, if_inside| match offset {
-                _ if offset <= found.start => offset,
-                _ if offset < found.end => if_inside,
-                _ => offset - found.end + end,
-            };
-            for span in &mut self.wrong {
-                *span = moved(span.start, found.start)..moved(span.end, end);
-            }
-            self.wrong.extend(is_wrong.then_some(found.start..end));
-        }
-    }
-}
-
 impl Draft {
     pub fn of_rows(rows: &[Row]) -> Self {
-        let answer = |row: &Row| {
-            let offsets = Offsets::new(&row.answer);
-            let bytes = |span: &Label| offsets.at(span.start).bytes..offsets.at(span.end).bytes;
-            Answer { text: row.answer.clone(), wrong: row.spans.iter().map(bytes).collect() }
-        };
         let Row { context, prompt, .. } = rows.first().cloned().unwrap_or_default();
-        Self { context, prompt, answers: rows.iter().map(answer).collect() }
+        Self { context, prompt, answers: rows.iter().map(Answer::from).collect() }
     }
 
     pub fn into_rows(self, like: &Row) -> Vec<Row> {
-        let rows = self.answers.into_iter().map(|Answer { text, wrong }| {
-            let offsets = Offsets::new(&text);
-            Row {
-                prompt: self.prompt.clone(),
-                context: self.context.clone(),
-                spans: merged(wrong).into_iter().map(|bytes| offsets.chars(bytes).into()).collect(),
-                soft_spans: None,
-                answer: text,
-                ..like.clone()
-            }
+        let rows = self.answers.into_iter().map(|answer| Row {
+            prompt: self.prompt.clone(),
+            context: self.context.clone(),
+            spans: answer.labels(),
+            soft_spans: None,
+            answer: answer.text,
+            ..like.clone()
         });
         rows.collect()
     }
@@ -88,8 +42,10 @@ impl Draft {
         self.context.iter().chain([&self.prompt])
     }
 
+    /// The truths of labels quote the evidence, so they change with it.
     pub fn replace_in_evidence(&mut self, old: &str, new: &str) {
-        for text in self.context.iter_mut().chain([&mut self.prompt]) {
+        let truths = self.answers.iter_mut().flat_map(Answer::truths);
+        for text in self.context.iter_mut().chain([&mut self.prompt]).chain(truths) {
             for found in facts::occurrences(text, old).into_iter().rev() {
                 text.replace_range(found, new);
             }
@@ -131,21 +87,28 @@ impl Draft {
 
     /// Half of the edits change the evidence. Each answer then disagrees with it at `error_rate`.
     pub fn edit(&mut self, edits: &[Edit], error_rate: f64, rng: &mut Rng) {
-        for Edit { old, new } in edits {
-            // An earlier edit may have taken the one away, or brought the other.
-            let is_stated =
-                |fact| self.evidence().any(|text| !facts::occurrences(text, fact).is_empty());
-            if !is_stated(old) || is_stated(new) {
-                continue;
-            }
-            let in_evidence = rng.bool();
-            if in_evidence {
-                self.replace_in_evidence(old, new);
-            }
-            for answer in &mut self.answers {
-                let is_wrong = chance(rng, error_rate);
-                answer.replace(old, if in_evidence == is_wrong { old } else { new }, is_wrong);
-            }
+        for edit in edits {
+            self.edit_fact(edit, edit, error_rate, rng);
+        }
+    }
+
+    /// One edit, as the evidence words it and as the answers do.
+    pub fn edit_fact(&mut self, stated: &Edit, said: &Edit, error_rate: f64, rng: &mut Rng) {
+        // An earlier edit may have taken the one away, or brought the other.
+        let is_stated =
+            |fact| self.evidence().any(|text| !facts::occurrences(text, fact).is_empty());
+        if !is_stated(&stated.old) || is_stated(&stated.new) {
+            return;
+        }
+        let in_evidence = rng.bool();
+        if in_evidence {
+            self.replace_in_evidence(&stated.old, &stated.new);
+        }
+        let truth = if in_evidence { &stated.new } else { &stated.old };
+        for answer in &mut self.answers {
+            let is_wrong = chance(rng, error_rate);
+            let new = if in_evidence == is_wrong { &said.old } else { &said.new };
+            answer.replace(&said.old, new, is_wrong.then(|| Fault::contradicts(truth)));
         }
     }
 
@@ -160,7 +123,7 @@ impl Draft {
             let rivals =
                 known.iter().filter(|it| it.len() == old.len() && !answer.text.contains(*it));
             if let Some(new) = rng.choice(rivals.collect::<Vec<_>>()).filter(|_| chance(rng, 0.1)) {
-                answer.replace(&old, new, true);
+                answer.replace(&old, new, Some(Fault::contradicts(&old)));
             }
         }
     }
@@ -189,17 +152,16 @@ impl Draft {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lab::data::Label;
+    use crate::text::SpanKind;
 
     #[test]
     fn a_fact_is_labelled_exactly_where_it_differs_from_the_evidence() {
         let answer = "Zoë built 大桥 in 1931, not 19310. She lied.".to_owned();
-        let lie = 33..41;
-        let row = Row {
-            prompt: "Built in 1931.".into(),
-            answer,
-            spans: vec![lie.into()],
-            ..Row::default()
-        };
+        let (kind, truth) = (Some(SpanKind::Unsupported), Some("in 1931".into()));
+        let lie = Label { start: 33, end: 41, kind, truth };
+        let row =
+            Row { prompt: "Built in 1931.".into(), answer, spans: vec![lie], ..Row::default() };
         let mut cases = BTreeSet::new();
         for seed in 0..40 {
             let mut draft = Draft::of_rows(std::slice::from_ref(&row));
@@ -214,6 +176,13 @@ mod tests {
             let expected = [said, "She lied"][usize::from(made.prompt.contains(said))..].to_vec();
             assert_eq!(made.spans.iter().map(text).collect::<Vec<String>>(), expected);
             assert!(made.answer.contains("19310"));
+            let stated = if made.prompt.contains("87") { "87" } else { "1931" };
+            let faults = [
+                (Some(SpanKind::Contradicted), Some(stated.to_owned())),
+                (kind, Some(format!("in {stated}"))),
+            ];
+            let found = Vec::from_iter(made.spans.iter().map(|it| (it.kind, it.truth.clone())));
+            assert_eq!(found, faults[usize::from(said == stated)..]);
             cases.insert((made.prompt, said));
         }
         assert_eq!(cases.len(), 4);

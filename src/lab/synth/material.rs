@@ -5,9 +5,11 @@ use std::mem;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use fastrand::Rng;
 use serde_json::Value;
 
-use super::facts;
+use super::draft::Draft;
+use super::{Kind, Words, facts, passages, records};
 use crate::lab::data::{Entry, entries, read_text};
 use crate::text::{Language, sentences};
 
@@ -87,6 +89,16 @@ impl Collection {
             passages.chain(records).filter(|it| it.material.len() > 0).collect();
         ensure!(!collections.is_empty(), "the files have no text and no records");
         Ok(collections)
+    }
+
+    pub fn draft(&self, kind: Kind, words: &Words, rng: &mut Rng) -> Option<Draft> {
+        match &self.material {
+            Material::Records(all) => records::draft(all, words, rng),
+            Material::Passages(all) if kind == Kind::NearMiss => {
+                passages::near_miss(rng.choice(all)?, rng)
+            }
+            Material::Passages(all) => passages::draft(all, &self.names, words, rng),
+        }
     }
 }
 

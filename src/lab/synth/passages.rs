@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use regex::Regex;
 
-use super::draft::{Answer, Draft, Edit};
+use super::answer::{Answer, Fault};
+use super::draft::{Draft, Edit};
 use super::material::Passage;
 use super::{Words, chance, facts, sample};
 
@@ -44,8 +45,7 @@ pub fn draft(all: &[Passage], names: &[String], words: &Words, rng: &mut Rng) ->
     let mut answers: Vec<_> =
         (0..rng.usize(2..=4)).map(|_| retell(&known, &missing, rng)).collect();
     if let Some((_, reply)) = question.filter(|_| chance(rng, 0.4)) {
-        answers.push(Answer::default());
-        answers.last_mut()?.push(reply, false);
+        answers.push(Answer::faithful(reply));
     }
     answers.extend(sample(rng, &asked, 2).into_iter().filter_map(|pair| restate(pair, words)));
     let prompt = question.map(|(question, _)| question.clone()).unwrap_or_default();
@@ -83,9 +83,9 @@ pub fn near_miss(passage: &Passage, rng: &mut Rng) -> Option<Draft> {
         return None;
     }
     let answers = sample(rng, [false, false, true, true], 2).into_iter().map(|is_wrong| {
-        let mut answer = Answer::default();
-        answer.push(&loosen(sentence, rng), false);
-        answer.replace(old, if is_wrong { &near } else { &fresh }, is_wrong);
+        let mut answer = Answer::faithful(&loosen(sentence, rng));
+        let fault = is_wrong.then(|| Fault::contradicts(&fresh));
+        answer.replace(old, if is_wrong { &near } else { &fresh }, fault);
         answer
     });
     let mut draft =
@@ -103,7 +103,7 @@ fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
     let mut answer = Answer::default();
     for (sentence, is_wrong) in chosen {
         answer.begin_sentence();
-        answer.push(&loosen(sentence, rng), is_wrong);
+        answer.push(&loosen(sentence, rng), is_wrong.then_some(Fault::UNSUPPORTED));
     }
     answer
 }
@@ -125,9 +125,8 @@ fn loosen(sentence: &str, rng: &mut Rng) -> String {
 fn restate((question, reply): &(String, String), words: &Words) -> Option<Answer> {
     let question = question.trim_matches(['¿', '?', '？', ' ']);
     let word = words.question_word(question).filter(|_| reply.len() <= MAX_REPLY_BYTES)?;
-    let mut answer = Answer::default();
-    answer.push(&format!("{}{reply}{}.", &question[..word.start], &question[word.end..]), false);
-    Some(answer)
+    let (before, after) = (&question[..word.start], &question[word.end..]);
+    Some(Answer::faithful(&format!("{before}{reply}{after}.")))
 }
 
 fn shape(text: &str) -> [bool; 3] {

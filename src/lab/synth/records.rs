@@ -7,7 +7,8 @@ use fastrand::Rng;
 use regex::Regex;
 use serde_json::Value;
 
-use super::draft::{Answer, Draft};
+use super::answer::{Answer, Fault};
+use super::draft::Draft;
 use super::{Words, chance, facts, sample};
 use crate::text::sentences;
 
@@ -44,8 +45,7 @@ pub fn draft(records: &[Value], words: &Words, rng: &mut Rng) -> Option<Draft> {
         for field in chosen {
             let rival = rival(field, &own, &lent, rng).filter(|_| chance(rng, ERROR_RATE));
             let value = rival.as_ref().unwrap_or(field.value);
-            let is_wrong = !own.iter().any(|it| it.keys == field.keys && it.value == value);
-            claim(field, value, is_wrong, words, &mut answer, rng);
+            claim(field, value, fault(field, value, &own), words, &mut answer, rng);
         }
         answers.extend((!answer.text.is_empty()).then_some(answer));
     }
@@ -98,10 +98,25 @@ fn rival(field: &Field, own: &[Field], lent: &[Field], rng: &mut Rng) -> Option<
     (!own.iter().any(|it| it.keys == field.keys && implies(it.value))).then_some(rival)
 }
 
+/// Only a single, short value rules another out. A list or a free text merely does not have it.
+fn fault(field: &Field, value: &Value, own: &[Field]) -> Option<Fault> {
+    let mut stated = own.iter().filter(|it| it.keys == field.keys && !it.value.is_null());
+    if stated.clone().any(|it| it.value == value) {
+        return None;
+    }
+    let truth = stated.find(|it| !it.is_in_list).map(|it| plain(it.value));
+    let truth = truth.filter(|truth| truth.len() <= MAX_VALUE_BYTES);
+    Some(truth.map_or(Fault::UNSUPPORTED, |truth| Fault::contradicts(&truth)))
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
 fn claim(
     field: &Field,
     value: &Value,
-    is_wrong: bool,
+    fault: Option<Fault>,
     words: &Words,
     answer: &mut Answer,
     rng: &mut Rng,
@@ -114,16 +129,13 @@ fn claim(
             let quoted = rng.choice(sentences(text)).map_or("", |bytes| &text[bytes]);
             (&words.quotes, quoted.trim().trim_end_matches(['.', '!']).to_owned())
         }
-        _ => {
-            let said = value.as_str().map_or_else(|| value.to_string(), String::from);
-            (if field.is_in_list { &words.one_of } else { &words.states }, said)
-        }
+        _ => (if field.is_in_list { &words.one_of } else { &words.states }, plain(value)),
     };
     let way = rng.choice(ways).and_then(|way| way.split_once("{value}"));
     if let Some((before, after)) = way.filter(|_| !said.is_empty()) {
         answer.begin_sentence();
-        answer.push(&before.replace("{key}", &name), false);
-        answer.push(&said, is_wrong);
-        answer.push(&after.replace("{key}", &name), false);
+        answer.push(&before.replace("{key}", &name), None);
+        answer.push(&said, fault);
+        answer.push(&after.replace("{key}", &name), None);
     }
 }

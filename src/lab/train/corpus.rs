@@ -48,7 +48,7 @@ impl Corpus {
 
         let synthesizers = recipe.synthetic.iter().map(|set| {
             let words = Words::read(set.words.as_ref().map(|file| folder.join(file)).as_deref())?;
-            Ok((Synthesizer::read(&find(folder, &set.files)?, words)?, set.prompts))
+            Ok((Synthesizer::read(&find(folder, &set.files)?, words, &[])?, set.prompts))
         });
         let edited = labelled.iter().filter(|(_, share)| *share > 0.0).map(|(group, _)| &group[0]);
         let editor = Editor::new(edited, Words::read(None)?);
