@@ -1,4 +1,4 @@
-//! Labelled rows from unlabelled documents and records.
+//! Rows that are labelled by rule, from documents, records and generated tool results.
 //!
 //! Answers restate their evidence, and then facts are edited. An edit on one side makes an answer
 //! wrong there; on both, it leaves it right. So whether a sentence sounds natural says nothing of
@@ -8,9 +8,12 @@ mod answer;
 mod draft;
 mod facts;
 mod kind;
+mod listings;
 mod material;
+mod parallel;
 mod passages;
 mod records;
+mod snippets;
 mod tools;
 mod words;
 
@@ -18,23 +21,34 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use config::{Config, File, FileFormat};
 use fastrand::Rng;
+use serde::de::DeserializeOwned;
 
 pub use kind::Kind;
 pub use words::Words;
 
 use super::data::Row;
+use crate::text::sentences;
 use draft::Draft;
+use listings::Listings;
 use material::{Collection, Material};
+use parallel::Parallel;
+use snippets::Snippets;
 use tools::Catalog;
 
 /// The chance that an answer of a labelled row gets an edited fact wrong.
 const LABELLED_ERROR_RATE: f64 = 0.15;
 const ATTEMPTS: usize = 100;
+/// A single kind has no other to fall back on, and may fit only a small share of its material.
+const KIND_ATTEMPTS: usize = 1000;
 
 pub struct Synthesizer {
     kinds: Vec<Kind>,
     collections: Vec<Collection>,
+    parallel: Parallel,
+    snippets: Snippets,
+    listings: Listings,
     catalog: Catalog,
     words: Words,
 }
@@ -47,13 +61,27 @@ impl Synthesizer {
             None => ensure!(kinds.is_empty() || files.is_empty(), "these kinds read no files"),
         }
         let is_wanted = |kind| kinds.contains(&kind);
-        let mut collections = Vec::new();
-        if kinds.is_empty()
-            || [Kind::Passage, Kind::NearMiss, Kind::Record].into_iter().any(is_wanted)
-        {
-            collections = Collection::read_all(files)?;
+        let (mut labelled, mut material) = (Vec::new(), Vec::new());
+        for file in files {
+            let is_labelled = is_wanted(Kind::Snippet) && Snippets::can_read(file)?;
+            if is_labelled { &mut labelled } else { &mut material }.push(file.clone());
         }
-        Ok(Self { kinds: kinds.to_vec(), collections, catalog: Catalog::built_in()?, words })
+        let files_for = |kind| if is_wanted(kind) { &material[..] } else { &[] };
+        let needs_collections = kinds.is_empty()
+            || [Kind::Passage, Kind::NearMiss, Kind::Record].into_iter().any(is_wanted);
+        Ok(Self {
+            kinds: kinds.to_vec(),
+            collections: if needs_collections {
+                Collection::read_all(&material)?
+            } else {
+                Vec::new()
+            },
+            parallel: Parallel::read(files_for(Kind::Translation))?,
+            snippets: Snippets::read(labelled)?,
+            listings: Listings::read(files_for(Kind::Listing))?,
+            catalog: Catalog::built_in()?,
+            words,
+        })
     }
 
     /// Rows that share one prompt. They have no ids.
@@ -63,7 +91,8 @@ impl Synthesizer {
             let rows = (0..ATTEMPTS).find_map(|_| self.mixed(rng));
             return rows.context("the files have no sentences or values to make answers of");
         };
-        (0..ATTEMPTS).find_map(|_| self.of_kind(kind, rng)).with_context(|| kind.lacks_material())
+        let rows = (0..KIND_ATTEMPTS).find_map(|_| self.of_kind(kind, rng));
+        rows.with_context(|| kind.lacks_material())
     }
 
     fn mixed(&self, rng: &mut Rng) -> Option<Vec<Row>> {
@@ -86,6 +115,9 @@ impl Synthesizer {
                 let collection = self.pick_collection(fits, rng)?;
                 (collection.draft(kind, &self.words, rng)?, collection.language.as_str())
             }
+            Kind::Translation => self.parallel.draft(&self.words, rng)?,
+            Kind::Snippet => self.snippets.draft(&self.words, rng)?,
+            Kind::Listing => (self.listings.draft(rng)?, "en"),
             Kind::Reworded => (tools::reworded(&self.catalog, rng)?, "en"),
             Kind::Arithmetic => (tools::arithmetic(&self.catalog, rng)?, "en"),
             Kind::Table => (tools::table(&self.catalog, rng)?, "en"),
@@ -137,6 +169,17 @@ impl Editor {
         draft.confuse_numbers(rng);
         rows.first().map_or(Vec::new(), |like| draft.into_rows(like))
     }
+}
+
+fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let read = Config::builder().add_source(File::from_str(text, FileFormat::Toml)).build();
+    read.and_then(Config::try_deserialize).context("bad built-in patterns")
+}
+
+/// Trimmed, and without those that have no letter or digit.
+fn split_sentences(text: &str) -> impl Iterator<Item = &str> {
+    let all = sentences(text).into_iter().map(|bytes| text[bytes].trim());
+    all.filter(|sentence| sentence.chars().any(char::is_alphanumeric))
 }
 
 fn chance(rng: &mut Rng, share: f64) -> bool {

@@ -88,3 +88,36 @@ fn files_with_nothing_to_say_are_refused() {
         assert_fails(&mut synth(&folder.path().join(name)), &[cause]);
     }
 }
+
+#[test]
+fn only_the_kinds_that_use_material_need_files() {
+    let of_kinds = |kinds: &str| {
+        let mut command = spanwatch();
+        command.args(["data", "synth", "--prompts", "40", "--kinds", kinds]);
+        command
+    };
+    let made = rows(&mut of_kinds("table,code"));
+    assert_eq!(made.len(), 80);
+    assert!(made.iter().all(|row| row["task"] == "table" || row["task"] == "code"));
+    assert_fails(&mut of_kinds("table,near_miss"), &["near_miss needs files"]);
+    assert_fails(of_kinds("table").arg("notes.md"), &["read no files"]);
+}
+
+#[test]
+fn a_translated_number_is_labelled_exactly_if_the_evidence_lacks_it() {
+    let folder = TempDir::new().unwrap();
+    let versions = [("en", "The pier was built in 1912."), ("de", "Der Steg entstand 1912.")];
+    let versions = versions
+        .map(|(language, text)| json!({ "para_id": 1, "language": language, "text": text }));
+    let mut command = synth(&write_rows(folder.path(), "texts.jsonl", versions));
+    let mut counts = [0, 0];
+    for row in rows(command.args(["--kinds", "translation"])) {
+        let evidence = row["context"][0].as_str().unwrap();
+        assert_eq!(evidence.contains("pier"), row["language"] == "de", "{row}");
+        let mut wrong = numbers(row["answer"].as_str().unwrap());
+        wrong.retain(|number| !numbers(evidence).contains(number));
+        assert_eq!(labelled(&row), wrong, "{row}");
+        counts[wrong.len()] += 1;
+    }
+    assert!(counts.iter().all(|&count| count > 100), "{counts:?}");
+}

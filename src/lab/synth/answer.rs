@@ -14,13 +14,14 @@ pub struct Answer {
 }
 
 /// What is known of why a stretch is wrong.
-#[derive(Clone, Default)]
+#[derive(Clone, PartialEq)]
 pub struct Fault {
     kind: Option<SpanKind>,
     truth: Option<String>,
 }
 
 impl Fault {
+    pub const CONTRADICTED: Self = Self { kind: Some(SpanKind::Contradicted), truth: None };
     pub const UNSUPPORTED: Self = Self { kind: Some(SpanKind::Unsupported), truth: None };
 
     pub fn contradicts(truth: &str) -> Self {

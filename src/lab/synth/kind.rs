@@ -16,6 +16,12 @@ pub enum Kind {
     NearMiss,
     /// The fields of a JSON record, in sentences
     Record,
+    /// Sentences of a text, against the same text in another language
+    Translation,
+    /// A sentence of a labelled answer, against the few that support it
+    Snippet,
+    /// An overview of a business listing and its reviews
+    Listing,
     /// A tool result's values in other units, formats and words; needs no file
     Reworded,
     /// Sums, differences and counts over a tool result; needs no file
@@ -33,6 +39,9 @@ impl Kind {
             Self::Passage => Some("text"),
             Self::NearMiss => Some("text that has numbers"),
             Self::Record => Some("JSON records"),
+            Self::Translation => Some("paragraphs that share a para_id"),
+            Self::Snippet => Some("labelled rows with faithful answers"),
+            Self::Listing => Some("business listings"),
             Self::Reworded | Self::Arithmetic | Self::Table | Self::Code => None,
         }
     }

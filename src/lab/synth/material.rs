@@ -9,9 +9,9 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::draft::Draft;
-use super::{Kind, Words, facts, passages, records};
+use super::{Kind, Words, facts, passages, records, split_sentences};
 use crate::lab::data::{Entry, entries, read_text};
-use crate::text::{Language, sentences};
+use crate::text::Language;
 
 /// A longer paragraph becomes several passages.
 const MAX_SENTENCES: usize = 12;
@@ -56,8 +56,7 @@ impl Collection {
         let mut passages = BTreeMap::<_, Vec<_>>::new();
         let mut records = BTreeMap::<_, Vec<_>>::new();
         for file in files {
-            let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            if !name.split('.').skip(1).any(|part| ["json", "jsonl", "ndjson"].contains(&part)) {
+            if !is_json(file) {
                 let read = split(&read_text(file)?, &file.to_string_lossy(), &[]);
                 passages.entry((Path::new(""), String::new())).or_default().extend(read);
                 continue;
@@ -102,6 +101,11 @@ impl Collection {
     }
 }
 
+pub fn is_json(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.split('.').skip(1).any(|part| ["json", "jsonl", "ndjson"].contains(&part))
+}
+
 /// With its language.
 fn piece(entry: &mut Entry) -> Result<(String, Piece)> {
     if !entry.has("text") && !entry.has("record") {
@@ -123,9 +127,7 @@ fn split(text: &str, document: &str, questions: &[(String, String)]) -> Vec<Pass
     let lines: Vec<_> = text.split(['\n', '\r']).map(str::trim).collect();
     let mut passages = Vec::new();
     for paragraph in lines.split(|line| line.is_empty()).map(|lines| lines.join(" ")) {
-        let all = sentences(&paragraph).into_iter().map(|bytes| paragraph[bytes].trim().to_owned());
-        let all: Vec<_> =
-            all.filter(|sentence| sentence.chars().any(char::is_alphanumeric)).collect();
+        let all = Vec::from_iter(split_sentences(&paragraph).map(String::from));
         passages.extend(all.chunks(MAX_SENTENCES).map(|sentences| Passage {
             document: document.into(),
             sentences: sentences.to_vec(),

@@ -11,10 +11,10 @@ use super::draft::{Draft, Edit};
 use super::material::Passage;
 use super::{Words, chance, facts, sample};
 
-const ERROR_RATE: f64 = 0.3;
+pub const ERROR_RATE: f64 = 0.3;
 /// Anything shorter does not count as a sentence.
 const MIN_CLAUSE_BYTES: usize = 35;
-const MAX_REPLY_BYTES: usize = 60;
+pub const MAX_REPLY_BYTES: usize = 60;
 
 static ASIDE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r" ?[(（\[][^)）\]]*[)）\]]").expect("the pattern is valid"));
@@ -94,7 +94,7 @@ pub fn near_miss(passage: &Passage, rng: &mut Rng) -> Option<Draft> {
     Some(draft)
 }
 
-fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
+pub fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
     let count = rng.usize(1..=3);
     let mut chosen: Vec<_> = sample(rng, known, count).into_iter().map(|it| (it, false)).collect();
     if let Some(sentence) = rng.choice(missing).filter(|_| chance(rng, 0.15)) {
@@ -129,7 +129,7 @@ fn restate((question, reply): &(String, String), words: &Words) -> Option<Answer
     Some(Answer::faithful(&format!("{before}{reply}{after}.")))
 }
 
-fn shape(text: &str) -> [bool; 3] {
+pub fn shape(text: &str) -> [bool; 3] {
     [
         text.contains(|it: char| it.is_ascii_digit()),
         text.starts_with(char::is_uppercase),

@@ -1,5 +1,7 @@
 //! Answers that add, subtract, compare and count over the rows of a result.
 
+use std::ops::RangeInclusive;
+
 use fastrand::Rng;
 
 use super::catalog::{Catalog, Phrases};
@@ -36,7 +38,7 @@ pub fn arithmetic(catalog: &Catalog, rng: &mut Rng) -> Option<Draft> {
     if claims.is_empty() {
         return None;
     }
-    claims.push(count(rows, rows + 2, rng.choice(&phrases.counts)?.clone(), rng));
+    claims.push(count(rows, 2..=5, rng.choice(&phrases.counts)?.clone(), rng));
 
     let (length, mut twins) = (rng.usize(2..=3), Twins::default());
     let plural = ("plural", result.subject.plural.as_str());
@@ -87,11 +89,17 @@ fn share(column: &Column, phrases: &Phrases, rng: &mut Rng) -> Option<Claim> {
     let said = column.r#type.say(*option, column.form)?;
     let pattern = fill(rng.choice(&phrases.shares)?, &[("option", &said)]);
     let right = column.values.iter().filter(|value| *value == option).count();
-    count(right, column.values.len(), pattern, rng)
+    count(right, 1..=column.values.len(), pattern, rng)
 }
 
-fn count(right: usize, most: usize, pattern: String, rng: &mut Rng) -> Option<Claim> {
-    let wrong = rng.choice(Vec::from_iter((1..=most).filter(|&it| it != right)))?;
+/// The wrong count is one that is right for other results.
+fn count(
+    right: usize,
+    possible: RangeInclusive<usize>,
+    pattern: String,
+    rng: &mut Rng,
+) -> Option<Claim> {
+    let wrong = rng.choice(Vec::from_iter(possible.filter(|&it| it != right)))?;
     Some(Claim { pattern, right: right.to_string(), wrong: wrong.to_string() })
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use config::{Config, File, FileFormat};
+use anyhow::Result;
 use serde::Deserialize;
 
 use super::value::Type;
+use crate::lab::synth::from_toml;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,8 +65,6 @@ pub struct Program {
 
 impl Catalog {
     pub fn built_in() -> Result<Self> {
-        let file = File::from_str(include_str!("catalog.toml"), FileFormat::Toml);
-        let read = Config::builder().add_source(file).build().and_then(Config::try_deserialize);
-        read.context("bad built-in catalog of tool results")
+        from_toml(include_str!("catalog.toml"))
     }
 }
