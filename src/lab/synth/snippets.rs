@@ -18,7 +18,7 @@ const CLAIM_BYTES: RangeInclusive<usize> = 25..=200;
 const MAX_SUPPORT_SENTENCES: usize = 3;
 const MAX_SENTENCE_BYTES: usize = 400;
 /// The share of a claim's words that its support may lack.
-const MAX_UNMATCHED: f64 = 0.3;
+const MAX_UNMATCHED: f64 = 0.15;
 const MIN_WORD_CHARS: usize = 4;
 const STEM_CHARS: usize = 5;
 
