@@ -5,11 +5,13 @@ use std::mem;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use fastrand::Rng;
 use serde_json::Value;
 
-use super::facts;
+use super::draft::Draft;
+use super::{Kind, Words, facts, passages, records, split_sentences};
 use crate::lab::data::{Entry, entries, read_text};
-use crate::text::{Language, sentences};
+use crate::text::Language;
 
 /// A longer paragraph becomes several passages.
 const MAX_SENTENCES: usize = 12;
@@ -54,8 +56,7 @@ impl Collection {
         let mut passages = BTreeMap::<_, Vec<_>>::new();
         let mut records = BTreeMap::<_, Vec<_>>::new();
         for file in files {
-            let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            if !name.split('.').skip(1).any(|part| ["json", "jsonl", "ndjson"].contains(&part)) {
+            if !is_json(file) {
                 let read = split(&read_text(file)?, &file.to_string_lossy(), &[]);
                 passages.entry((Path::new(""), String::new())).or_default().extend(read);
                 continue;
@@ -88,6 +89,21 @@ impl Collection {
         ensure!(!collections.is_empty(), "the files have no text and no records");
         Ok(collections)
     }
+
+    pub fn draft(&self, kind: Kind, words: &Words, rng: &mut Rng) -> Option<Draft> {
+        match &self.material {
+            Material::Records(all) => records::draft(all, words, rng),
+            Material::Passages(all) if kind == Kind::NearMiss => {
+                passages::near_miss(rng.choice(all)?, rng)
+            }
+            Material::Passages(all) => passages::draft(all, &self.names, words, rng),
+        }
+    }
+}
+
+pub fn is_json(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.split('.').skip(1).any(|part| ["json", "jsonl", "ndjson"].contains(&part))
 }
 
 /// With its language.
@@ -111,9 +127,7 @@ fn split(text: &str, document: &str, questions: &[(String, String)]) -> Vec<Pass
     let lines: Vec<_> = text.split(['\n', '\r']).map(str::trim).collect();
     let mut passages = Vec::new();
     for paragraph in lines.split(|line| line.is_empty()).map(|lines| lines.join(" ")) {
-        let all = sentences(&paragraph).into_iter().map(|bytes| paragraph[bytes].trim().to_owned());
-        let all: Vec<_> =
-            all.filter(|sentence| sentence.chars().any(char::is_alphanumeric)).collect();
+        let all = Vec::from_iter(split_sentences(&paragraph).map(String::from));
         passages.extend(all.chunks(MAX_SENTENCES).map(|sentences| Passage {
             document: document.into(),
             sentences: sentences.to_vec(),

@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use regex::Regex;
 
-use super::draft::{Answer, Draft, Edit};
+use super::answer::{Answer, Fault};
+use super::draft::{Draft, Edit};
 use super::material::Passage;
 use super::{Words, chance, facts, sample};
 
-const ERROR_RATE: f64 = 0.3;
+pub const ERROR_RATE: f64 = 0.3;
 /// Anything shorter does not count as a sentence.
 const MIN_CLAUSE_BYTES: usize = 35;
-const MAX_REPLY_BYTES: usize = 60;
+pub const MAX_REPLY_BYTES: usize = 60;
 
 static ASIDE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r" ?[(（\[][^)）\]]*[)）\]]").expect("the pattern is valid"));
@@ -44,8 +45,7 @@ pub fn draft(all: &[Passage], names: &[String], words: &Words, rng: &mut Rng) ->
     let mut answers: Vec<_> =
         (0..rng.usize(2..=4)).map(|_| retell(&known, &missing, rng)).collect();
     if let Some((_, reply)) = question.filter(|_| chance(rng, 0.4)) {
-        answers.push(Answer::default());
-        answers.last_mut()?.push(reply, false);
+        answers.push(Answer::faithful(reply));
     }
     answers.extend(sample(rng, &asked, 2).into_iter().filter_map(|pair| restate(pair, words)));
     let prompt = question.map(|(question, _)| question.clone()).unwrap_or_default();
@@ -83,9 +83,9 @@ pub fn near_miss(passage: &Passage, rng: &mut Rng) -> Option<Draft> {
         return None;
     }
     let answers = sample(rng, [false, false, true, true], 2).into_iter().map(|is_wrong| {
-        let mut answer = Answer::default();
-        answer.push(&loosen(sentence, rng), false);
-        answer.replace(old, if is_wrong { &near } else { &fresh }, is_wrong);
+        let mut answer = Answer::faithful(&loosen(sentence, rng));
+        let fault = is_wrong.then(|| Fault::contradicts(&fresh));
+        answer.replace(old, if is_wrong { &near } else { &fresh }, fault);
         answer
     });
     let mut draft =
@@ -94,7 +94,7 @@ pub fn near_miss(passage: &Passage, rng: &mut Rng) -> Option<Draft> {
     Some(draft)
 }
 
-fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
+pub fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
     let count = rng.usize(1..=3);
     let mut chosen: Vec<_> = sample(rng, known, count).into_iter().map(|it| (it, false)).collect();
     if let Some(sentence) = rng.choice(missing).filter(|_| chance(rng, 0.15)) {
@@ -103,7 +103,7 @@ fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
     let mut answer = Answer::default();
     for (sentence, is_wrong) in chosen {
         answer.begin_sentence();
-        answer.push(&loosen(sentence, rng), is_wrong);
+        answer.push(&loosen(sentence, rng), is_wrong.then_some(Fault::UNSUPPORTED));
     }
     answer
 }
@@ -125,12 +125,11 @@ fn loosen(sentence: &str, rng: &mut Rng) -> String {
 fn restate((question, reply): &(String, String), words: &Words) -> Option<Answer> {
     let question = question.trim_matches(['¿', '?', '？', ' ']);
     let word = words.question_word(question).filter(|_| reply.len() <= MAX_REPLY_BYTES)?;
-    let mut answer = Answer::default();
-    answer.push(&format!("{}{reply}{}.", &question[..word.start], &question[word.end..]), false);
-    Some(answer)
+    let (before, after) = (&question[..word.start], &question[word.end..]);
+    Some(Answer::faithful(&format!("{before}{reply}{after}.")))
 }
 
-fn shape(text: &str) -> [bool; 3] {
+pub fn shape(text: &str) -> [bool; 3] {
     [
         text.contains(|it: char| it.is_ascii_digit()),
         text.starts_with(char::is_uppercase),

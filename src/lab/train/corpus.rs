@@ -51,7 +51,7 @@ impl Corpus {
 
         let synthesizers = recipe.synthetic.iter().map(|set| {
             let words = Words::read(set.words.as_ref().map(|file| folder.join(file)).as_deref())?;
-            Ok((Synthesizer::read(&find(folder, &set.files)?, words)?, set.prompts))
+            Ok((Synthesizer::read(&find(folder, &set.files)?, words, &[])?, set.prompts))
         });
         let edited = sets.iter().filter(|set| set.edit_facts > 0.0).flat_map(|set| &set.documents);
         let edited = Vec::from_iter(edited.filter_map(|it| it.rows().first().cloned()));
