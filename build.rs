@@ -38,12 +38,15 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
     // Messages gain fields over time, which must not break the programs that build them.
     let mut builder =
         tonic_prost_build::configure().build_server(false).type_attribute(".", "#[non_exhaustive]");
-    for message in ["Report", "Span", "Token", "Model"] {
+    for message in ["Report", "Span", "Evidence", "Token", "Model"] {
         builder = builder
             .type_attribute(format!(".spanwatch.v1.{message}"), "#[derive(serde::Serialize)]");
     }
     builder
         .field_attribute("Report.coverage", r#"#[serde(serialize_with = "super::coverage_name")]"#)
+        .field_attribute("Span.kind", r#"#[serde(serialize_with = "super::kind_name")]"#)
+        .field_attribute("Span.kind", r#"#[serde(skip_serializing_if = "super::is_unspecified")]"#)
+        .field_attribute("Span.evidence", r#"#[serde(skip_serializing_if = "Option::is_none")]"#)
         .compile_fds(compile(&SERVICES)?)?;
 
     // One message is the same on the wire as a stream of one. As a stream, a `Check` can be

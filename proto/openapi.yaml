@@ -138,12 +138,13 @@ components:
         language: { type: string, description: A tag such as de or pt-BR. }
         request_id: { type: string, description: Repeated in the report and the log. }
         token_scores: { type: boolean, description: Fills the report's tokens. }
+        evidence: { type: boolean, description: Fills each span's evidence. }
         cache_salt: { type: string, description: Prompts share the cache only with those of the same salt. }
 
     Report:
       type: object
       required: [spans, received_bytes, scored_bytes, settled_bytes, done, risk, coverage, reason,
-                 closed_book, model, model_digest, request_id, tokens]
+                 closed_book, model, model_digest, request_id, tokens, threshold, block_threshold]
       properties:
         spans: { type: array, items: { $ref: "#/components/schemas/Span" } }
         received_bytes: { type: integer }
@@ -158,6 +159,8 @@ components:
         model_digest: { type: string }
         request_id: { type: string }
         tokens: { type: array, items: { $ref: "#/components/schemas/Token" } }
+        threshold: { type: number, description: The one that the spans passed. }
+        block_threshold: { type: number, description: The score above which the model suggests blocking. }
 
     Coverage:
       type: string
@@ -183,6 +186,23 @@ components:
           properties:
             text: { type: string }
             score: { type: number }
+            kind:
+              type: string
+              enum: [SPAN_KIND_CONTRADICTED, SPAN_KIND_UNSUPPORTED]
+              description: Absent if the model does not tell kinds apart.
+            evidence: { $ref: "#/components/schemas/Evidence" }
+
+    Evidence:
+      type: object
+      description: About a sentence of the request that bears on a span. Offsets count within its entry.
+      required: [context, start, end, start_byte, end_byte, text]
+      properties:
+        context: { type: [integer, "null"], description: The index of the entry. Null means the prompt. }
+        start: { type: integer }
+        end: { type: integer }
+        start_byte: { type: integer }
+        end_byte: { type: integer }
+        text: { type: string }
 
     Token:
       allOf:

@@ -22,7 +22,7 @@ mod upload;
 use tch::TchError;
 
 pub use attention::{
-    Attention, AttentionHead, AttentionKernel, RecordedAttention, prompt_attention,
+    Attention, AttentionHead, AttentionKernel, RecordedAttention, RecordedLayers, prompt_attention,
 };
 pub use backend::{Backend, DeviceChoice, Devices, Precision};
 pub use batch::{Batch, Placement, Segment};

@@ -1,15 +1,18 @@
 //! A checkpoint as it is served: its encoder on a device, and what sessions need to know of it.
 
 mod detector;
+mod evidence;
 mod probe;
 mod random;
 mod runner;
+mod score;
 mod templates;
 
 use anyhow::Result;
 
 pub use detector::Detector;
 pub use runner::{ModelRunner, RunnerOptions};
+pub use score::{Attended, Score};
 
 use crate::checkpoint::{AllowedSources, Checkpoint, Family, File, ModelSpec, Store};
 use crate::device::{self, Backend, Kernels};
@@ -46,10 +49,14 @@ impl Model {
         let tokenizer = checkpoint.tokenizer_within(shape.vocabulary)?;
         checkpoint.ensure_unchanged()?;
 
+        let manifest = checkpoint.manifest();
+        manifest.ensure_fits(&shape)?;
         let layout = detector::layout(&checkpoint, spec, &shape, &tokenizer)?;
         let detector = Detector {
             source: checkpoint.source().clone(),
-            thresholds: checkpoint.manifest().thresholds,
+            thresholds: manifest.thresholds,
+            calibration: manifest.calibration,
+            evidence_head: manifest.evidence_head,
             templates,
             ..Detector::new(spec.name.clone(), digest, layout, tokenizer, &copies[0])
         };

@@ -1,5 +1,7 @@
 //! The `spanwatch.v1` messages and gRPC clients, generated from `proto/`.
 
+use std::ops::Range;
+
 use serde::Serializer;
 
 #[allow(missing_docs, reason = "tonic leaves some of its own items undocumented")]
@@ -12,10 +14,10 @@ mod servers {
 }
 
 pub use generated::{
-    CheckRequest, CheckResponse, Coverage, ListModelsRequest, ListModelsResponse, LoadModelRequest,
-    LoadModelResponse, Model, Report, RollbackModelRequest, RollbackModelResponse, Span, Start,
-    Token, UnloadModelRequest, UnloadModelResponse, VerifyRequest, VerifyResponse, admin_client,
-    verifier_client, verify_request,
+    CheckRequest, CheckResponse, Coverage, Evidence, ListModelsRequest, ListModelsResponse,
+    LoadModelRequest, LoadModelResponse, Model, Report, RollbackModelRequest,
+    RollbackModelResponse, Span, SpanKind, Start, Token, UnloadModelRequest, UnloadModelResponse,
+    VerifyRequest, VerifyResponse, admin_client, verifier_client, verify_request,
 };
 pub(crate) use servers::{admin_server, verifier_server};
 
@@ -69,7 +71,32 @@ impl UnloadModelRequest {
     }
 }
 
+impl Span {
+    pub(crate) fn bytes(&self) -> Range<usize> {
+        self.start_byte as usize..self.end_byte as usize
+    }
+}
+
+impl SpanKind {
+    /// For people.
+    pub(crate) fn word(self) -> Option<&'static str> {
+        match self {
+            Self::Unspecified => None,
+            Self::Contradicted => Some("contradicted"),
+            Self::Unsupported => Some("unsupported"),
+        }
+    }
+}
+
 /// Writes the enum by name, as protobuf's own JSON does.
 fn coverage_name<S: Serializer>(coverage: &i32, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(Coverage::try_from(*coverage).unwrap_or_default().as_str_name())
+}
+
+fn kind_name<S: Serializer>(kind: &i32, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(SpanKind::try_from(*kind).unwrap_or_default().as_str_name())
+}
+
+fn is_unspecified(value: &i32) -> bool {
+    *value == 0
 }

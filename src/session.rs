@@ -5,6 +5,7 @@
 mod coverage;
 mod driver;
 mod error;
+mod explain;
 mod incremental;
 mod lag;
 mod limits;
@@ -110,7 +111,7 @@ impl Session {
     }
 
     pub fn absorb(&mut self, outcome: Outcome) -> Result<(), Error> {
-        if outcome.probabilities.iter().flatten().any(|probability| !probability.is_finite()) {
+        if outcome.scores.iter().flatten().any(|score| !score.probability.is_finite()) {
             return Err(Error::NotANumber);
         }
         self.reader.absorb(outcome, &self.answer, &mut self.reporter);

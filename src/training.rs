@@ -26,7 +26,8 @@ pub use parameters::Tuning;
 
 use crate::checkpoint::Manifest;
 use crate::device::{
-    AttentionHead, Backend, Kernels, LinearKernel, RecordedAttention, keep_freed_memory,
+    AttentionHead, Backend, Kernels, LinearKernel, RecordedAttention, RecordedLayers,
+    keep_freed_memory,
 };
 use crate::encoder::{self, Encoder, Inputs, Weights};
 use crate::text::Example;
@@ -49,8 +50,7 @@ pub struct Learner {
 struct Forward {
     /// `[targets, heads]`
     log_odds: Tensor,
-    /// The queries and keys of the layers that were asked for.
-    layers: BTreeMap<usize, [Tensor; 2]>,
+    layers: RecordedLayers,
 }
 
 impl Learner {

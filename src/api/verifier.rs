@@ -14,6 +14,7 @@ use super::record::Record;
 use super::reports::Outbox;
 use super::{Prefill, Reports};
 use crate::Settings;
+use crate::checkpoint::Thresholds;
 use crate::engine::registry::Registry;
 use crate::engine::{self, Engine};
 use crate::proto::verify_request::Event;
@@ -110,10 +111,10 @@ impl Verifier {
         self.spawn(events.try_flatten(), deadline).into_last().await
     }
 
-    /// The threshold that a call would get. `None` if it names no model that is loaded.
-    pub(super) fn threshold(&self, start: &Start) -> Option<f32> {
-        let model = || self.registry().pick(&start.model, &Language::from(&start.language)).ok();
-        start.threshold.or_else(|| Some(model()?.detector.thresholds.flag))
+    /// Those of the model that a call would get. `None` if it names no model that is loaded.
+    pub(super) fn thresholds(&self, start: &Start) -> Option<Thresholds> {
+        let model = self.registry().pick(&start.model, &Language::from(&start.language)).ok()?;
+        Some(model.detector.thresholds)
     }
 
     pub(super) fn fault(&self) -> Option<&'static str> {

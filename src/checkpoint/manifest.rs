@@ -26,7 +26,7 @@ pub struct Thresholds {
     pub flag: f32,
     /// A span is held back until it settles, unless it also scores above this.
     pub provisional: f32,
-    /// The policy `enforce` blocks a span that scores this or more.
+    /// The policy `enforce` blocks a span that scores above this.
     pub block: f32,
 }
 

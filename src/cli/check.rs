@@ -59,6 +59,9 @@ pub struct Check {
     /// Add each token's probability to JSON reports
     #[arg(long)]
     token_scores: bool,
+    /// Add the evidence that bears on each span to JSON reports. Marked text always has it
+    #[arg(long)]
+    evidence: bool,
     /// Print the last report as JSON [default, unless the output is a terminal]
     #[arg(long)]
     json: bool,
@@ -94,7 +97,7 @@ impl Check {
         let client = self.client().await?;
         if self.text || (!self.json && io::stdout().is_terminal()) {
             let mut marked = Marked::new();
-            let start = Start { settled_only: !marked.is_live(), ..start };
+            let start = Start { settled_only: !marked.is_live(), evidence: true, ..start };
             let report = verify(&client, start, chunks, Some(&mut marked)).await?;
             Ok(marked.summarize(&report)?)
         } else {
@@ -113,6 +116,7 @@ impl Check {
             threshold: self.threshold,
             language: self.language.clone().unwrap_or_default(),
             token_scores: self.token_scores,
+            evidence: self.evidence,
             ..Start::default()
         })
     }

@@ -11,7 +11,7 @@ use tch::{TchError, Tensor};
 
 pub use flash::{FlashAttention, FlashPlan};
 pub use fused::FusedAttention;
-pub use recorded::{AttentionHead, RecordedAttention, prompt_attention};
+pub use recorded::{AttentionHead, RecordedAttention, RecordedLayers, prompt_attention};
 pub use sdpa::SdpaAttention;
 
 use super::cpu::Isa;

@@ -14,6 +14,8 @@ pub struct Segment {
     pub placement: Option<Placement>,
     /// Whether their probabilities are wanted, or only their keys and values.
     pub scored: bool,
+    /// Whether to find what its tokens attend to in the prompt, too.
+    pub wants_evidence: bool,
 }
 
 /// Where a segment's keys and values go. It attends to all of `context`, then to `region` up to

@@ -3,7 +3,7 @@
 //! A batch is padded to the smallest bucket that it fits, copied into that bucket's buffer, and
 //! computed by replaying the bucket's graph.
 
-use tch::{TchError, Tensor};
+use tch::{Device, Kind, TchError, Tensor};
 
 use super::pass::Plan;
 use super::shim::GraphPool;
@@ -29,7 +29,7 @@ struct Bucket {
 }
 
 impl Graphs {
-    /// `forward` gives a score for each token.
+    /// `forward` gives a row of scores for each token.
     pub fn capture(
         pass: Pass,
         forward: impl Fn(PassInputs) -> Result<Tensor, TchError>,
@@ -55,7 +55,7 @@ impl Graphs {
         &'a self,
         pass: Pass<'a>,
         batch: &'a Batch,
-    ) -> impl Iterator<Item = Result<Vec<f32>, TchError>> {
+    ) -> impl Iterator<Item = Result<Tensor, TchError>> {
         let tokens = batch.tokens();
         self.buckets.iter().filter(move |bucket| tokens < bucket.tokens).filter_map(move |bucket| {
             let (upload, plan) = pass.plan(batch, Some(bucket.tokens))?;
@@ -65,9 +65,8 @@ impl Graphs {
                 upload.copy_to(&bucket.input)?;
                 self.pool.replay(bucket.graph)?;
                 // The graphs share their memory, so the next replay may overwrite this output.
-                let mut scores = Vec::<f32>::try_from(&bucket.output)?;
-                scores.truncate(batch.scored_tokens());
-                Ok(scores)
+                let scores = bucket.output.f_narrow(0, 0, batch.scored_tokens() as i64)?;
+                scores.f_to_device_(Device::Cpu, Kind::Float, false, true)
             };
             Some(replay())
         })

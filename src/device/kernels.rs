@@ -185,6 +185,7 @@ fn scattered_batch(slot_bytes: usize) -> Batch {
         first_position: 0,
         placement: Some(Placement { context: Arc::from(context), region, first_slot }),
         scored: !context.is_empty(),
+        wants_evidence: false,
     };
     Batch::new(vec![
         segment(shared.slots, &[], shared, 0),

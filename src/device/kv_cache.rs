@@ -38,7 +38,7 @@ impl CacheShape {
         self.layers * 2 * self.heads * self.head_size * self.kind.elt_size_in_bytes()
     }
 
-    pub(super) fn first_slot(&self, region: Region) -> usize {
+    pub fn first_slot(&self, region: Region) -> usize {
         region.first_byte / self.slot_bytes()
     }
 
@@ -134,6 +134,11 @@ impl KvCache {
         self.bytes.device()
     }
 
+    /// A view of one layer's keys, as `[slots, heads, head size]`. It must not outlive the cache.
+    pub fn keys(&self, shape: CacheShape, layer: usize) -> Result<Tensor, TchError> {
+        self.slots(shape)?.f_select(1, layer as i64)?.f_select(1, 0)
+    }
+
     /// A view of everything as `[slots, layers, key or value, heads, head size]`.
     pub(super) fn slots(&self, shape: CacheShape) -> Result<Tensor, TchError> {
         let slots = self.bytes.numel() / shape.slot_bytes();
@@ -154,8 +159,13 @@ mod tests {
         let cache = KvCache::new(0, Backend::CPU).unwrap();
         let check = |first_byte, slots| {
             let placement = Some(Placement::alone(Region { first_byte, slots }));
-            let segment =
-                Segment { ids: [0; 4].into(), first_position: 0, placement, scored: true };
+            let segment = Segment {
+                ids: [0; 4].into(),
+                first_position: 0,
+                placement,
+                scored: true,
+                wants_evidence: false,
+            };
             cache.check(&Batch::new(vec![segment]), shape).is_ok()
         };
         assert!(check(0, 4) && check(SCRATCH_BYTES - 64, 4));

@@ -41,6 +41,8 @@ pub struct Prefix {
     pub window_position: usize,
     /// The position of a page's first token, or of a pair's.
     pub answer_position: usize,
+    /// Whether its answers' settled blocks are to say what they attend to in it.
+    pub wants_evidence: bool,
 }
 
 impl Prefix {
@@ -81,6 +83,7 @@ impl Prefix {
             slot_bytes,
             page_slots: layout.page_tokens(),
             window_position: layout.first_position(),
+            wants_evidence: false,
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::prefix::WindowKey;
 use super::work::{Delivery, Error, ModelId, Outcome, StreamId};
 use crate::device::{Batch, Segment};
+use crate::model::Score;
 
 pub struct Step {
     pub model: ModelId,
@@ -44,7 +45,7 @@ impl Step {
     ///
     /// A batch that fails runs again as two halves, so a stream fails only if a segment that it
     /// needs fails alone. That is sound because a segment writes the same slots each time.
-    pub fn run(&self, mut score: impl FnMut(&Batch) -> Result<Vec<f32>, Error>) -> StepResult {
+    pub fn run(&self, mut score: impl FnMut(&Batch) -> Result<Vec<Score>, Error>) -> StepResult {
         let deliveries = self.items.iter().map(|item| (item.stream, Ok(Vec::new()))).collect();
         let mut result = StepResult { deliveries, ..StepResult::default() };
         let mut batches = vec![Vec::from_iter(&self.items)];
@@ -66,14 +67,14 @@ impl Step {
 }
 
 impl StepResult {
-    fn add_scores(&mut self, scores: Vec<f32>, items: &[&Item]) {
+    fn add_scores(&mut self, scores: Vec<Score>, items: &[&Item]) {
         let mut scores = scores.into_iter();
         for item in items {
             if let Output::Scores(serial) = item.output
                 && let Some(Ok(outcomes)) = self.deliveries.get_mut(&item.stream)
             {
-                let probabilities = scores.by_ref().take(item.segment.ids.len()).collect();
-                outcomes.push(Outcome { serial, probabilities: Some(probabilities) });
+                let own = scores.by_ref().take(item.segment.ids.len()).collect();
+                outcomes.push(Outcome { serial, scores: Some(own) });
             }
         }
     }
@@ -105,7 +106,7 @@ mod tests {
             let item = |(index, &(stream, scored, _)): (u32, _)| Item {
                 stream,
                 output: if scored { Output::Scores(index.into()) } else { Output::Page },
-                segment: Segment { ids: [index].into(), first_position: 0, placement: None, scored },
+                segment: Segment { ids: [index].into(), first_position: 0, placement: None, scored, wants_evidence: false },
             };
             let step = Step { model: 0, items: (0..).zip(&plan).map(item).collect() };
             let mut computed: Vec<u32> = Vec::new();
@@ -116,7 +117,7 @@ mod tests {
                 }
                 assert!(computed.iter().max() < ids().min().as_ref(), "out of order");
                 computed.extend(ids());
-                Ok(ids().take(batch.scored_tokens()).map(|id| id as f32).collect())
+                Ok(ids().take(batch.scored_tokens()).map(|id| (id as f32).into()).collect())
             });
 
             for (stream, delivery) in result.deliveries {
@@ -124,8 +125,8 @@ mod tests {
                 prop_assert_eq!(delivery.is_err(), own().any(|(_, (.., fails))| *fails));
                 let Ok(outcomes) = delivery else { continue };
                 let scored = own().filter(|(_, (_, scored, _))| *scored);
-                let expected = scored.map(|(id, _)| (u64::from(id), Some(vec![id as f32])));
-                let actual = outcomes.into_iter().map(|got| (got.serial, got.probabilities));
+                let expected = scored.map(|(id, _)| (u64::from(id), Some(vec![(id as f32).into()])));
+                let actual = outcomes.into_iter().map(|got| (got.serial, got.scores));
                 prop_assert!(actual.eq(expected));
             }
         }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::model::Score;
+
 /// Lower is older.
 pub type StreamId = u64;
 /// One load of a checkpoint.
@@ -36,7 +38,7 @@ impl Work {
 pub struct Outcome {
     pub serial: u64,
     /// One for each token, or `None` for a draft that was skipped under load.
-    pub probabilities: Option<Vec<f32>>,
+    pub scores: Option<Vec<Score>>,
 }
 
 pub type Delivery = Result<Vec<Outcome>, Error>;

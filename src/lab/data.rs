@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use conversation::{Conversation, Role};
+pub use conversation::Conversation;
 pub use entries::{Entry, entries, read_text};
 use formats::Reader;
 pub use label::Label;

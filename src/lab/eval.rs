@@ -1,5 +1,6 @@
 //! Measures a detector on labelled rows, through the code that serves it.
 
+mod explanations;
 mod html;
 mod judge;
 mod live;
@@ -24,6 +25,7 @@ use super::metrics::{Prediction, Scores, character_scores};
 use super::progress;
 use crate::Verifier;
 use crate::proto::{CheckRequest, Coverage, Report, Span, Start};
+use crate::text::Fences;
 use live::Timeline;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -32,13 +34,35 @@ pub struct Outcome {
     pub prediction: Prediction,
     /// Whether the whole row was checked. What was left out counts as not flagged.
     pub is_complete: bool,
+    /// The spans as they were reported, with their kinds and evidence.
+    flags: Vec<Span>,
+    /// Whether the policy `enforce` would block it, at the model's own threshold.
+    is_blocked: bool,
     timeline: Option<Timeline>,
 }
 
 impl Outcome {
+    fn marking(row: &Row, spans: Vec<Range<usize>>) -> Self {
+        let prediction = Prediction::marking(&row.answer, spans);
+        Self { prediction, is_complete: true, flags: Vec::new(), is_blocked: false, timeline: None }
+    }
+
     fn unchecked(row: &Row) -> Self {
-        let prediction = Prediction::marking(&row.answer, Vec::new());
-        Self { prediction, is_complete: false, timeline: None }
+        Self { is_complete: false, ..Self::marking(row, Vec::new()) }
+    }
+
+    fn reported(row: &Row, report: Report, timeline: Option<Timeline>) -> Self {
+        let mut fences = Fences::default();
+        fences.push(&row.answer);
+        let blocks =
+            |span: &Span| span.score > report.block_threshold && !fences.covers(span.bytes());
+        Self {
+            prediction: predict(row, &report),
+            is_complete: report.coverage() == Coverage::Full,
+            is_blocked: report.spans.iter().any(blocks),
+            flags: report.spans,
+            timeline,
+        }
     }
 }
 
@@ -56,7 +80,8 @@ impl Evaluation<'_> {
     }
 
     async fn check(&self, row: &Row) -> Result<Outcome> {
-        let start = Start { threshold: self.threshold, token_scores: true, ..row.start() };
+        let start =
+            Start { threshold: self.threshold, token_scores: true, evidence: true, ..row.start() };
         loop {
             let result = if self.is_live {
                 let watched = live::watch(self.verifier, start.clone(), row).await;
@@ -66,14 +91,7 @@ impl Evaluation<'_> {
                 self.verifier.check(request).await.map(|report| (report, None))
             };
             match result {
-                Ok((report, timeline)) => {
-                    let is_complete = report.coverage() == Coverage::Full;
-                    return Ok(Outcome {
-                        prediction: predict(row, &report),
-                        is_complete,
-                        timeline,
-                    });
-                }
+                Ok((report, timeline)) => return Ok(Outcome::reported(row, report, timeline)),
                 Err(status) => match status.code() {
                     // The server is full of the other rows, so this one is tried again.
                     Code::ResourceExhausted => tokio::time::sleep(RETRY_PAUSE).await,

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::Model;
 use super::templates::Templates;
-use crate::checkpoint::{AllowedSources, Checkpoint, ModelSpec, Source, Thresholds};
-use crate::device::{CacheShape, Shape};
+use crate::checkpoint::{AllowedSources, Calibration, Checkpoint, ModelSpec, Source, Thresholds};
+use crate::device::{AttentionHead, CacheShape, Shape};
 use crate::encoder::pair_layout;
 use crate::text::{Language, Layout, PromptText, Tokenizer};
 
@@ -20,6 +20,8 @@ pub struct Detector {
     /// For a model from the Hub, with the commit that was loaded.
     pub source: Source,
     pub thresholds: Thresholds,
+    pub(super) calibration: Calibration,
+    pub evidence_head: Option<AttentionHead>,
     pub layout: Layout,
     pub tokenizer: Tokenizer,
     pub(super) cache_shape: CacheShape,
@@ -41,6 +43,8 @@ impl Detector {
             digest,
             source: Source::BuiltIn,
             thresholds: Thresholds::default(),
+            calibration: Calibration::default(),
+            evidence_head: None,
             layout,
             tokenizer,
             cache_shape: CacheShape::new(&model.encoder.shape(), model.backend),

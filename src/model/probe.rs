@@ -48,7 +48,13 @@ impl<'a> Probe<'a> {
             Layout::Pair(layout) => {
                 let (ids, first_position) =
                     (ids(layout.window().min(2 * tokens)), layout.first_position());
-                return vec![Segment { ids, first_position, placement: None, scored: true }];
+                return vec![Segment {
+                    ids,
+                    first_position,
+                    placement: None,
+                    scored: true,
+                    wants_evidence: false,
+                }];
             }
         };
         let mut region = |slots: usize| {
@@ -64,12 +70,14 @@ impl<'a> Probe<'a> {
             first_position: layout.first_position(),
             placement: Some(Placement::alone(window)),
             scored: false,
+            wants_evidence: false,
         };
         let answer = Segment {
             ids: ids(page.slots),
             first_position: layout.answer_position(window.slots),
             placement: Some(Placement { context: [window].into(), region: page, first_slot: 0 }),
             scored: true,
+            wants_evidence: false,
         };
         vec![prompt, answer]
     }

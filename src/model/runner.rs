@@ -1,15 +1,17 @@
 //! Runs one model's batches, on the thread that owns its device.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tch::{Kind, TchError, Tensor};
+use tch::{Device, Kind, TchError, Tensor};
 
 use super::probe::Probe;
-use super::{Detector, Model};
+use super::{Detector, Model, Score, evidence};
+use crate::checkpoint::Calibration;
 use crate::device::{
-    AttentionKernel, Batch, CacheShape, ForwardError, Graphs, KernelCheck, KvCache, Pass,
-    PassInputs, Precision,
+    AttentionHead, AttentionKernel, Batch, CacheShape, ForwardError, Graphs, KernelCheck, KvCache,
+    Pass, PassInputs, Precision, RecordedAttention, RecordedLayers,
 };
 use crate::encoder::Inputs;
 
@@ -28,6 +30,8 @@ pub struct ModelRunner {
     graphs: Option<Graphs>,
     model: Model,
     cache_shape: Option<CacheShape>,
+    calibration: Calibration,
+    evidence_head: Option<AttentionHead>,
     /// What a token took in a full step of the warm-up.
     pub token_time: Duration,
 }
@@ -42,7 +46,14 @@ impl ModelRunner {
         options: RunnerOptions,
     ) -> Result<Self> {
         let (cache_shape, probe) = (detector.cache_shape(), Probe::new(detector)?);
-        let mut runner = Self { graphs: None, model, cache_shape, token_time: Duration::ZERO };
+        let mut runner = Self {
+            graphs: None,
+            model,
+            cache_shape,
+            calibration: detector.calibration,
+            evidence_head: detector.evidence_head,
+            token_time: Duration::ZERO,
+        };
         runner.warm_up(&probe, options.step_tokens)?;
         if options.cuda_graphs && runner.model.kernels.attention == AttentionKernel::Flash {
             runner.capture_graphs(&probe, cache)?;
@@ -50,15 +61,23 @@ impl ModelRunner {
         Ok(runner)
     }
 
-    /// Fills the batch's slots in `cache`, and returns for each token of its scored segments, in
-    /// order, the probability that it is unsupported.
-    pub fn score(&self, batch: &Batch, cache: &KvCache) -> Result<Vec<f32>, ForwardError> {
-        let replayed =
-            self.graphs.as_ref().and_then(|it| it.replay(self.pass(cache), batch).next());
-        let scores = replayed.unwrap_or_else(|| self.score_eagerly(batch, cache))?;
-        // Text without scores would look clean.
-        if scores.len() != batch.scored_tokens() {
-            return Err(TchError::Shape("the pass gave too few or too many scores".into()).into());
+    /// Fills the batch's slots in `cache`, and returns a score for each token of its scored
+    /// segments, in order.
+    pub fn score(&self, batch: &Batch, cache: &KvCache) -> Result<Vec<Score>, ForwardError> {
+        let wants_evidence = batch.segments().iter().any(|segment| segment.wants_evidence);
+        let evidence = self.evidence_head.zip(self.cache_shape).filter(|_| wants_evidence);
+        let Some((head, shape)) = evidence else {
+            let replayed =
+                self.graphs.as_ref().and_then(|it| it.replay(self.pass(cache), batch).next());
+            let log_odds =
+                replayed.unwrap_or_else(|| Ok(self.run_eagerly(batch, cache, 0..0)?.0))?;
+            return Ok(self.scores(&log_odds, batch)?);
+        };
+        // A graph keeps no queries.
+        let (log_odds, layers) = self.run_eagerly(batch, cache, head.layer..head.layer + 1)?;
+        let mut scores = self.scores(&log_odds, batch)?;
+        for [queries, _] in layers.values() {
+            evidence::add_attended(&mut scores, batch, head, queries, (cache, shape))?;
         }
         Ok(scores)
     }
@@ -103,7 +122,10 @@ impl ModelRunner {
         };
         let (scores, elapsed) = timed()
             .context("a full step fails; if memory is short, lower cache_mib or step_tokens")?;
-        ensure!(scores.iter().all(|score| score.is_finite()), "its weights give NaN scores");
+        ensure!(
+            scores.iter().all(|score| score.probability.is_finite()),
+            "its weights give NaN scores"
+        );
         self.token_time = elapsed.div_f64(batch.tokens() as f64);
         Ok(())
     }
@@ -112,14 +134,17 @@ impl ModelRunner {
         let mut graphs = None;
         let mut compare = || {
             let pass = self.pass(cache);
-            let graphs = graphs.insert(Graphs::capture(pass, |inputs| self.forward(inputs))?);
+            let graphs = graphs.insert(Graphs::capture(pass, |it| Ok(self.forward(it, 0..0)?.0))?);
             let batch = probe.sentence(self.cache_shape.map_or(0, |it| cache.scratch_start(it)));
             // The graphs go first, so that they cannot pass on keys that the eager pass wrote.
             let replayed = graphs.replay(pass, &batch).collect::<Result<Vec<_>, _>>()?;
-            let expected = self.score_eagerly(&batch, cache)?;
-            let pairs = replayed.iter().flat_map(|scores| scores.iter().zip(&expected));
-            let differences = pairs.map(|(&a, &b)| (log_odds(a) - log_odds(b)).abs());
-            differences.max_by(f64::total_cmp).context("no bucket takes a short sentence")
+            ensure!(!replayed.is_empty(), "no bucket takes a short sentence");
+            let (expected, _) = self.run_eagerly(&batch, cache, 0..0)?;
+            Ok(Tensor::f_stack(&replayed, 0)?
+                .f_sub(&expected)?
+                .f_abs()?
+                .f_max()?
+                .f_double_value(&[])?)
         };
         let tolerance = if self.model.backend.kind() == Kind::Float { 0.01 } else { 0.5 };
         let check = KernelCheck::new("graphs", "cuda".into(), tolerance, compare())?;
@@ -128,29 +153,48 @@ impl ModelRunner {
         Ok(())
     }
 
-    fn score_eagerly(&self, batch: &Batch, cache: &KvCache) -> Result<Vec<f32>, TchError> {
-        let scores = self.forward(self.pass(cache).inputs(batch)?)?;
+    /// The log-odds on the CPU, and the queries and keys of `layers`.
+    fn run_eagerly(
+        &self,
+        batch: &Batch,
+        cache: &KvCache,
+        layers: Range<usize>,
+    ) -> Result<(Tensor, RecordedLayers), TchError> {
+        let (log_odds, layers) = self.forward(self.pass(cache).inputs(batch)?, layers)?;
         // A batch of prompt windows has no scores to wait for. Its time and its faults would
         // otherwise count as the next batch's.
         self.model.backend.synchronize()?;
-        Vec::try_from(scores)
+        Ok((log_odds.f_to_device(Device::Cpu)?, layers))
     }
 
-    fn forward(&self, inputs: PassInputs) -> Result<Tensor, TchError> {
+    fn forward(
+        &self,
+        inputs: PassInputs,
+        layers: Range<usize>,
+    ) -> Result<(Tensor, RecordedLayers), TchError> {
         let _no_grad = tch::no_grad_guard();
         let PassInputs { ids, positions, scored, attention } = inputs;
         let inputs = Inputs { ids, positions, scored: scored as i64, dropout: 0.0 };
-        self.model.encoder.log_odds(&inputs, &*attention)?.f_select(1, 0)?.f_sigmoid()
+        let attention = RecordedAttention::new(&*attention, layers);
+        Ok((self.model.encoder.log_odds(&inputs, &attention)?, attention.into_layers()))
+    }
+
+    fn scores(&self, log_odds: &Tensor, batch: &Batch) -> Result<Vec<Score>, TchError> {
+        let (tokens, heads) = log_odds.size2()?;
+        // Text without scores would look clean.
+        if tokens as usize != batch.scored_tokens() {
+            return Err(TchError::Shape("the pass gave too few or too many scores".into()));
+        }
+        let score = |heads: &[f32]| Score {
+            probability: self.calibration.probability(heads[0]),
+            contradiction: heads.get(1).map(|&it| Calibration::default().probability(it)),
+            attended: None,
+        };
+        Ok(Vec::try_from(log_odds.f_flatten(0, 1)?)?.chunks(heads as usize).map(score).collect())
     }
 
     fn pass<'a>(&self, cache: &'a KvCache) -> Pass<'a> {
         let (kernel, reach) = (self.model.kernels.attention, self.model.encoder.shape().reach);
         Pass { kernel, cache, cache_shape: self.cache_shape, reach }
     }
-}
-
-/// Probabilities near 0 or 1 would agree however wrong they were.
-fn log_odds(probability: f32) -> f64 {
-    let probability = f64::from(probability).clamp(1e-5, 1.0 - 1e-5);
-    (probability / (1.0 - probability)).ln()
 }

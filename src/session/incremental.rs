@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::reporter::Reporter;
 use super::{Answer, Error, INLINE_BYTES, Reader};
 use crate::engine::{Block, Outcome, Work};
-use crate::model::Detector;
+use crate::model::{Detector, Score};
 use crate::text::{Cutter, IncrementalLayout, Pager, Token, stable_prefix};
 
 pub struct SentenceReader {
@@ -27,7 +27,7 @@ pub struct SentenceReader {
     pending: VecDeque<Pending>,
     next_serial: u64,
     /// The scored blocks of the sentence that settles next.
-    settling: Vec<(Token, f32)>,
+    settling: Vec<(Token, Score)>,
 }
 
 struct Pending {
@@ -97,8 +97,8 @@ impl Reader for SentenceReader {
     fn absorb(&mut self, outcome: Outcome, answer: &Answer, reporter: &mut Reporter) {
         self.retire_before(outcome.serial, &answer.text, reporter);
         let Some(pending) = self.pending.pop_front() else { return };
-        if let Some(probabilities) = outcome.probabilities {
-            let scored = pending.tokens.into_iter().zip(probabilities);
+        if let Some(scores) = outcome.scores {
+            let scored = pending.tokens.into_iter().zip(scores);
             let text = &answer.text[pending.text];
             if pending.role == Role::Draft {
                 reporter.draft(text, &scored.collect::<Vec<_>>());

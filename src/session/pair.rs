@@ -10,7 +10,7 @@ use super::coverage::Unread;
 use super::reporter::Reporter;
 use super::{Answer, Error, INLINE_BYTES, Reader};
 use crate::engine::{Block, Outcome, Work};
-use crate::model::Detector;
+use crate::model::{Detector, Score};
 use crate::text::{AnswerWindow, PairLayout, Plan, Prompt, Token, stable_prefix};
 
 pub struct PairReader {
@@ -34,7 +34,7 @@ struct Round {
     tokens: Vec<Token>,
     plan: Plan,
     /// For each answer window, the lowest score so far of each token that it sees.
-    scores: Vec<Vec<f32>>,
+    scores: Vec<Vec<Score>>,
     /// The serial of each pass without an outcome, and its answer window.
     awaited: VecDeque<(u64, usize)>,
 }
@@ -44,7 +44,7 @@ impl Round {
         Some(Token::ids(&self.tokens[self.plan.answer_windows.get(window)?.seen.clone()]))
     }
 
-    fn scored_tokens(&self) -> Vec<(Token, f32)> {
+    fn scored_tokens(&self) -> Vec<(Token, Score)> {
         let windows = self.plan.answer_windows.iter().zip(&self.scores);
         let scores = windows.flat_map(|(AnswerWindow { seen, judged }, scores)| {
             &scores[judged.start - seen.start..judged.end - seen.start]
@@ -92,14 +92,18 @@ impl Reader for PairReader {
         else {
             return;
         };
-        let Some(probabilities) = outcome.probabilities else {
+        let Some(scores) = outcome.scores else {
             self.running = None;
             return reporter.answer_up_to(self.read_bytes);
         };
         // Evidence in any one window of the prompt counts as support.
         let lowest = &mut round.scores[window];
-        let own = &probabilities[self.layout.answer_in(probabilities.len(), lowest.len())];
-        lowest.iter_mut().zip(own).for_each(|(lowest, own)| *lowest = lowest.min(*own));
+        let own = &scores[self.layout.answer_in(scores.len(), lowest.len())];
+        for (lowest, own) in lowest.iter_mut().zip(own) {
+            if own.probability <= lowest.probability {
+                *lowest = *own;
+            }
+        }
         self.finish_round(&answer.text, reporter);
     }
 
@@ -154,7 +158,7 @@ impl PairReader {
                 scores.push(round.scores[index].clone());
                 continue;
             }
-            scores.push(vec![1.0; answer.len()]);
+            scores.push(vec![1.0.into(); answer.len()]);
             for evidence in &plan.prompt_windows {
                 let ids = self.layout.sequence(&self.prompt, evidence, &answer);
                 blocks.push(Block { serial: self.next_serial, slot: 0, ids: ids.into() });

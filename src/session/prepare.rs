@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::explain::PromptSentences;
 use super::{Error, INLINE_BYTES, Limits, Pool, Session, Verdict};
 use crate::engine::registry::Registry;
 use crate::engine::{Engine, Prefix, Served, Sharing};
@@ -36,6 +37,8 @@ pub struct Options {
     pub settled_only: bool,
     pub closed_book: bool,
     pub prompt_legibility: Legibility,
+    /// Only if spans are to name their evidence.
+    pub prompt_sentences: Option<Arc<PromptSentences>>,
 }
 
 /// A prompt that has passed its limits, with the model that will judge its answers.
@@ -127,7 +130,8 @@ impl Preparer {
 
         let is_shared = self.prefix_caching && !is_private;
         let sharing = if is_shared { Sharing::Salted(&start.cache_salt) } else { Sharing::Private };
-        let prefix = model.prefix(&prompt, sharing);
+        let wants_evidence = start.evidence && detector.evidence_head.is_some();
+        let prefix = Prefix { wants_evidence, ..model.prefix(&prompt, sharing) };
         let options = Options {
             threshold: start.threshold.unwrap_or(detector.thresholds.flag),
             request_id: start.request_id,
@@ -135,6 +139,8 @@ impl Preparer {
             settled_only: start.settled_only,
             closed_book,
             prompt_legibility: detector.tokenizer.legibility(&text.text, &tokens),
+            prompt_sentences: wants_evidence
+                .then(|| PromptSentences::new(&text, &start.context, &tokens).into()),
         };
         Ok((Prepared { model, prompt, options, limits: self.limits }, prefix))
     }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::coverage::{Reading, Unread};
-use super::{Options, Verdict};
-use crate::model::Detector;
+use super::{Options, Verdict, explain};
+use crate::model::{Detector, Score};
 use crate::proto::{self, Report};
 use crate::telemetry;
 use crate::text::{
@@ -84,14 +84,15 @@ impl Reporter {
     }
 
     /// Replaces the provisional findings with those in `text`, which follows the settled text.
-    pub fn draft(&mut self, text: &str, scored: &[(Token, f32)]) {
-        let findings = self.judge(text, scored, false);
+    pub fn draft(&mut self, text: &str, scored: &[(Token, Score)]) {
+        let mut findings = self.judge(text, scored, false);
+        findings.spans.retain(|span| span.score > self.detector.thresholds.provisional);
         self.drafts.note(code_points(&findings.spans));
         self.provisional = Some(findings);
     }
 
     /// Settles `text`, which follows the settled text.
-    pub fn settle(&mut self, text: &str, scored: &[(Token, f32)]) {
+    pub fn settle(&mut self, text: &str, scored: &[(Token, Score)]) {
         let Findings { spans, tokens, risk, reading } = self.judge(text, scored, true);
         self.drafts.settle(code_points(&spans)).for_each(telemetry::count_provisional_span);
         self.settled.spans.extend(spans);
@@ -143,11 +144,13 @@ impl Reporter {
             model: self.detector.name.clone(),
             model_digest: self.detector.digest.clone(),
             request_id: self.options.request_id.clone(),
+            threshold: self.options.threshold,
+            block_threshold: self.detector.thresholds.block,
             ..Report::default()
         }
     }
 
-    fn judge(&mut self, text: &str, scored: &[(Token, f32)], settled: bool) -> Findings {
+    fn judge(&mut self, text: &str, scored: &[(Token, Score)], settled: bool) -> Findings {
         let origin = self.settled_end;
         self.scored_bytes = self.scored_bytes.max(origin.bytes + text.len());
         self.has_news = true;
@@ -158,7 +161,10 @@ impl Reporter {
             Layout::Incremental(_) => iter::once(0..text.len()).collect(),
             Layout::Pair(_) => sentences(text),
         };
+        let (tokens, scores): (Vec<_>, Vec<_>) = scored.iter().cloned().unzip();
+        let prompt = self.options.prompt_sentences.as_ref().filter(|_| settled);
         let span = |Flag { range, score }| {
+            let own = &scores[Token::touching(&tokens, &(range.start.bytes..range.end.bytes))];
             let (start, end) = (origin + range.start, origin + range.end);
             proto::Span {
                 start: wire(start.chars),
@@ -168,9 +174,13 @@ impl Reporter {
                 text: text[range.start.bytes..range.end.bytes].to_owned(),
                 score,
                 settled,
+                kind: explain::kind(own).into(),
+                evidence: prompt.and_then(|prompt| prompt.attended_by(own)),
             }
         };
-        for sentence in judge_sentences(text, sentences, scored, self.options.threshold) {
+        let scored =
+            Vec::from_iter(scored.iter().map(|(token, it)| (token.clone(), it.probability)));
+        for sentence in judge_sentences(text, sentences, &scored, self.options.threshold) {
             let JudgedSentence { bytes, tokens, flags, risk } = sentence;
             let legibility = self.detector.tokenizer.legibility(&text[bytes.clone()], &tokens);
             findings.spans.extend(flags.into_iter().map(span));

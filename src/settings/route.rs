@@ -17,7 +17,9 @@ pub struct Route {
     pub policy: Policy,
     pub sample_rate: Share,
     pub threshold: Option<Share>,
-    pub block_threshold: Share,
+    block_threshold: Option<Share>,
+    pub contradictions_only: bool,
+    pub evidence: bool,
     deadline_ms: NonZeroU32,
     fail_closed: bool,
     pub retrieval: bool,
@@ -36,7 +38,9 @@ impl Default for Route {
             policy: Policy::Observe,
             sample_rate: Share(1.0),
             threshold: None,
-            block_threshold: Share(0.9),
+            block_threshold: None,
+            contradictions_only: false,
+            evidence: false,
             deadline_ms: NonZeroU32::new(5000).expect("the default is positive"),
             fail_closed: false,
             retrieval: false,
@@ -70,6 +74,11 @@ impl Route {
     /// `policy` is the one that a request gets, which may be milder than the route's.
     pub fn fails_closed(&self, policy: Policy) -> bool {
         policy == Policy::Enforce && self.fail_closed
+    }
+
+    /// `models` is the one that the model suggests.
+    pub fn block_threshold(&self, models: f32) -> f32 {
+        self.block_threshold.map_or(models, Share::score)
     }
 
     pub fn deadline(&self) -> Duration {

@@ -60,9 +60,8 @@ impl PromptText {
         } else {
             tokens = tokenizer.encode(&self.text)?;
         }
-        let start = tokens.partition_point(|token| token.bytes.end <= self.evidence.start);
-        let end = tokens.partition_point(|token| token.bytes.start < self.evidence.end);
-        Ok((Prompt { ids: Token::ids(&tokens), evidence: start..end.max(start), cuts }, tokens))
+        let evidence = Token::touching(&tokens, &self.evidence);
+        Ok((Prompt { ids: Token::ids(&tokens), evidence, cuts }, tokens))
     }
 }
 

@@ -22,6 +22,12 @@ impl Token {
         tokens.iter().map(|token| token.id).collect()
     }
 
+    /// The indices of those that touch `bytes`.
+    pub fn touching(tokens: &[Self], bytes: &Range<usize>) -> Range<usize> {
+        let first = tokens.partition_point(|token| token.bytes.end <= bytes.start);
+        first..first + tokens[first..].partition_point(|token| token.bytes.start < bytes.end)
+    }
+
     /// The tokens that touch `bytes`, cut to them and counted from their start. A token of a pair
     /// model may lie across the end of a sentence.
     pub fn within(scored: &[(Self, f32)], bytes: &Range<usize>) -> Vec<(Self, f32)> {

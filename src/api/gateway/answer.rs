@@ -14,7 +14,7 @@ use tonic::{Code, Status};
 
 use crate::api::{Prefill, Reports};
 use crate::chat::Place;
-use crate::proto::{Coverage, Report, Span};
+use crate::proto::{Coverage, Report, Span, SpanKind};
 use crate::settings::{Policy, Route};
 use crate::telemetry::gateway::Gap;
 use crate::text::{Fences, sentences};
@@ -148,7 +148,11 @@ impl Answer {
         if self.fails_closed() { self.block() } else { self.clear(END) }
     }
 
-    fn absorb(&mut self, report: Report) {
+    fn absorb(&mut self, mut report: Report) {
+        // A span of a model that tells no kinds apart may be a contradiction, so it stays.
+        if self.route.contradictions_only {
+            report.spans.retain(|span| span.kind() != SpanKind::Unsupported);
+        }
         let answered = if report.done { END } else { report.received_bytes as usize };
         while self.owed.pop_front_if(|(bytes, _)| *bytes <= answered).is_some() {}
         self.is_flagged |= !report.spans.is_empty();
@@ -160,7 +164,8 @@ impl Answer {
         if self.is_decided() {
             return;
         }
-        if let Some(span) = report.spans.iter().find(|span| self.blocks(span)) {
+        let threshold = self.route.block_threshold(report.block_threshold);
+        if let Some(span) = report.spans.iter().find(|span| self.blocks(span, threshold)) {
             let holds_span = |bytes: &Range<usize>| bytes.contains(&(span.start_byte as usize));
             self.clear(
                 sentences(&self.text).into_iter().find(holds_span).unwrap_or_default().start,
@@ -174,10 +179,10 @@ impl Answer {
         self.clear(settled);
     }
 
-    fn blocks(&self, span: &Span) -> bool {
+    fn blocks(&self, span: &Span, threshold: f32) -> bool {
         self.policy == Policy::Enforce
-            && span.score > self.route.block_threshold.score()
-            && !self.fences.covers(span.start_byte as usize..span.end_byte as usize)
+            && span.score > threshold
+            && !self.fences.covers(span.bytes())
     }
 
     fn fails_closed(&self) -> bool {

@@ -96,13 +96,16 @@ impl ChatRequest {
             threshold: route.threshold.map(Share::score),
             request_id: self.request_id.clone(),
             settled_only: true,
+            evidence: route.evidence && self.policy() == Policy::Annotate,
             cache_salt: self.cache_salt.clone().unwrap_or_default(),
             ..Start::new(history.pop().unwrap_or_default())
         };
         // Only what is flagged can be blocked.
-        if self.policy() == Policy::Enforce {
-            start.threshold =
-                verifier.threshold(&start).map(|own| own.min(route.block_threshold.score()));
+        if self.policy() == Policy::Enforce
+            && let Some(models) = verifier.thresholds(&start)
+        {
+            let own = start.threshold.unwrap_or(models.flag);
+            start.threshold = Some(own.min(route.block_threshold(models.block)));
         }
         let request = Request { start, history, is_private: self.cache_salt.is_none() };
         Ok(Prefill::start(verifier.clone(), request, self.permit.clone()))

@@ -44,6 +44,7 @@ pub struct Request {
     language: Option<String>,
     request_id: Option<String>,
     token_scores: Option<bool>,
+    evidence: Option<bool>,
     cache_salt: Option<String>,
 }
 
@@ -56,6 +57,7 @@ impl From<Request> for CheckRequest {
             language: request.language.unwrap_or_default(),
             request_id: request.request_id.unwrap_or_default(),
             token_scores: request.token_scores.unwrap_or_default(),
+            evidence: request.evidence.unwrap_or_default(),
             cache_salt: request.cache_salt.unwrap_or_default(),
             ..Start::new(request.prompt.unwrap_or_default())
         };

@@ -54,9 +54,25 @@ impl Marked {
     pub fn summarize(&self, report: &Report) -> io::Result<()> {
         let mut out = io::stdout().lock();
         for span in &report.spans {
-            let text: String = span.text.chars().map(|c| printable(c).max(' ')).collect();
-            let place = format!("{}..{}", span.start, span.end);
-            writeln!(out, "  {:.2}  {place:<9} {}", span.score, style(text).red())?;
+            let (place, text) = (format!("{}..{}", span.start, span.end), one_line(&span.text));
+            let kind = span.kind().word().map_or_else(String::new, |word| format!("  ({word})"));
+            writeln!(
+                out,
+                "  {:.2}  {place:<9} {}{}",
+                span.score,
+                style(text).red(),
+                style(kind).dim()
+            )?;
+            if let Some(evidence) = &span.evidence {
+                let entry = evidence.context.map_or("prompt".into(), |it| format!("context[{it}]"));
+                writeln!(
+                    out,
+                    "{:18}{} {}",
+                    "",
+                    style(entry + ":").dim(),
+                    one_line(&evidence.text)
+                )?;
+            }
         }
         let count = match report.spans.len() {
             0 => "no unsupported spans".into(),
@@ -118,4 +134,8 @@ impl Marked {
         out.flush()?;
         Ok(end)
     }
+}
+
+fn one_line(text: &str) -> String {
+    text.chars().map(|character| printable(character).max(' ')).collect()
 }

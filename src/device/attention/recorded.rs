@@ -30,11 +30,14 @@ impl AttentionHead {
     }
 }
 
+/// The queries and the keys, by layer.
+pub type RecordedLayers = BTreeMap<usize, [Tensor; 2]>;
+
 /// Passes each call on, and keeps the queries and keys of some layers.
 pub struct RecordedAttention<'a> {
     inner: &'a dyn Attention,
     layers: Range<usize>,
-    recorded: RefCell<BTreeMap<usize, [Tensor; 2]>>,
+    recorded: RefCell<RecordedLayers>,
 }
 
 impl<'a> RecordedAttention<'a> {
@@ -42,8 +45,7 @@ impl<'a> RecordedAttention<'a> {
         Self { inner, layers, recorded: RefCell::default() }
     }
 
-    /// The queries and the keys, by layer.
-    pub fn into_layers(self) -> BTreeMap<usize, [Tensor; 2]> {
+    pub fn into_layers(self) -> RecordedLayers {
         self.recorded.into_inner()
     }
 }

@@ -13,6 +13,7 @@ use crate::device::{Batch, Region, Segment};
 use crate::engine::step::Step;
 use crate::engine::work::Delivery;
 use crate::engine::{Block, Prefix, Sharing};
+use crate::model::Score;
 use crate::text::{IncrementalLayout, Layout, PairLayout, Prompt};
 
 pub const EVICT_AFTER: Duration = Duration::from_secs(10);
@@ -136,7 +137,7 @@ impl Fake {
         model: ModelId,
         batch: &Batch,
         is_faulty: bool,
-    ) -> Result<Vec<f32>, Error> {
+    ) -> Result<Vec<Score>, Error> {
         let bytes = |region: Region, slot: usize| {
             let first = region.first_byte + slot * slot_bytes(model);
             first..first + slot_bytes(model)
@@ -161,7 +162,7 @@ impl Fake {
                 Some(_) => slots.map(read).collect(),
                 None => keys(model, &segment.ids, segment.first_position).collect(),
             };
-            vec![score(&seen); segment.ids.len()]
+            vec![score(&seen).into(); segment.ids.len()]
         });
         Ok(scores.collect())
     }

@@ -203,7 +203,7 @@ impl Client {
                 assert!(self.may_fail, "a stream failed for another's fault");
                 tally.failed += 1;
             })?;
-            for Outcome { serial, probabilities } in outcomes {
+            for Outcome { serial, scores } in outcomes {
                 while self
                     .awaited
                     .pop_front_if(|it| it.serial < serial && it.closed_at.is_none())
@@ -211,9 +211,12 @@ impl Client {
                 {}
                 let awaited = self.awaited.pop_front().expect("a block was scored twice");
                 assert_eq!(awaited.serial, serial, "a block was lost, or scored twice");
-                match probabilities {
+                match scores {
                     Some(scores) => {
-                        assert!(scores.iter().all(|&it| it == awaited.score), "a wrong score")
+                        assert!(
+                            scores.iter().all(|it| it.probability == awaited.score),
+                            "a wrong score"
+                        )
                     }
                     None => {
                         assert!(awaited.closed_at.is_none(), "a closed sentence was skipped");

@@ -100,7 +100,7 @@ impl Stream {
     }
 
     pub fn skip_draft(&mut self) {
-        let skipped = |block: Block| Outcome { serial: block.serial, probabilities: None };
+        let skipped = |block: Block| Outcome { serial: block.serial, scores: None };
         let outcomes = self.open.drain(..).map(skipped).collect();
         self.deliver(Ok(outcomes));
     }
@@ -178,9 +178,11 @@ impl Stream {
             cached.next_window += 1;
             return Some((
                 Output::Window(*key),
-                Segment { ids, first_position, placement, scored: false },
+                Segment { ids, first_position, placement, scored: false, wants_evidence: false },
             ));
         }
+        let is_settling = cached.next_block == self.page.len() && !self.closed.is_empty();
+        let wants_evidence = self.prefix.wants_evidence && is_settling;
         let (output, block) = if let Some(block) = self.page.get(cached.next_block) {
             cached.next_block += 1;
             (Output::Page, block.clone())
@@ -205,6 +207,9 @@ impl Stream {
         });
         let (first_position, scored) =
             (self.prefix.answer_position + block.slot, output != Output::Page);
-        Some((output, Segment { ids: block.ids, first_position, placement, scored }))
+        Some((
+            output,
+            Segment { ids: block.ids, first_position, placement, scored, wants_evidence },
+        ))
     }
 }

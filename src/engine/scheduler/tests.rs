@@ -108,7 +108,7 @@ impl Bench {
     /// Whether each outcome of the next delivery has scores.
     fn delivered(&mut self, id: StreamId) -> Result<Vec<bool>, Error> {
         let outcomes = self.inboxes.get_mut(&id).unwrap().try_recv().unwrap()?;
-        Ok(outcomes.into_iter().map(|outcome| outcome.probabilities.is_some()).collect())
+        Ok(outcomes.into_iter().map(|outcome| outcome.scores.is_some()).collect())
     }
 }
 

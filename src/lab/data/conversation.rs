@@ -18,16 +18,15 @@ const ERROR_RATE: f64 = 0.35;
 
 #[derive(Clone, Debug, Default)]
 pub struct Conversation {
-    pub id: String,
+    id: String,
     pub language: String,
-    pub task: String,
-    pub parts: Vec<(Role, String)>,
+    parts: Vec<(Role, String)>,
     /// Alternative replies to the last turn.
-    pub answers: Vec<SlottedAnswer>,
+    answers: Vec<SlottedAnswer>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+enum Role {
     System,
     User,
     Assistant,
@@ -113,7 +112,7 @@ impl Conversation {
         };
         ensure!(body.is_empty(), "its text must follow a role, such as --- user");
         let language = Language::from(language).to_string();
-        Ok(Self { id: id.into(), language, task: "conversation".into(), ..Self::default() })
+        Ok(Self { id: id.into(), language, ..Self::default() })
     }
 
     fn hash(&self) -> u64 {
@@ -146,7 +145,7 @@ impl Conversation {
         let Evidence { sources: mut context, mut turns, .. } = evidence.unwrap_or_default();
         let prompt = turns.pop().unwrap_or_default();
         context.append(&mut turns);
-        let (language, task) = (self.language.clone(), self.task.clone());
+        let (language, task) = (self.language.clone(), "conversation".into());
         Row { prompt, context, language, task, split: self.split().into(), ..Row::default() }
     }
 

@@ -10,6 +10,7 @@ use super::summary::COLUMNS;
 use super::{Outcome, Summary, answer_scores};
 use crate::lab::data::{Row, marks};
 use crate::lab::metrics::{Confusion, Rates, Scores};
+use crate::proto::Span;
 use crate::text::PromptText;
 
 const CASES: usize = 15;
@@ -29,6 +30,7 @@ struct Case<'a> {
     evidence: String,
     /// The answer's runs, each with its class.
     pieces: Vec<(&'static str, String)>,
+    flags: &'a [Span],
 }
 
 pub fn html(model: &str, summary: &Summary, rows: &[Row], outcomes: &[Outcome]) -> Result<String> {
@@ -59,7 +61,8 @@ pub fn html(model: &str, summary: &Summary, rows: &[Row], outcomes: &[Outcome]) 
 }
 
 impl<'a> Case<'a> {
-    fn new(row: &'a Row, Outcome { prediction, .. }: &Outcome) -> Self {
+    fn new(row: &'a Row, outcome: &'a Outcome) -> Self {
+        let prediction = &outcome.prediction;
         let flags = marks(&prediction.spans, prediction.scores.len());
         let classes = zip(row.hard_labels(), flags).map(|pair| match pair {
             (true, true) => "hit",
@@ -70,6 +73,7 @@ impl<'a> Case<'a> {
         let characters: Vec<_> = classes.zip(row.answer.chars()).collect();
         let runs = characters.chunk_by(|a, b| a.0 == b.0);
         let pieces = runs.map(|run| (run[0].0, run.iter().map(|(_, it)| it).collect())).collect();
-        Self { row, evidence: PromptText::plain(&row.context, &row.prompt).text, pieces }
+        let evidence = PromptText::plain(&row.context, &row.prompt).text;
+        Self { row, evidence, pieces, flags: &outcome.flags }
     }
 }

@@ -6,7 +6,6 @@ use serde::Deserialize;
 use super::{Outcome, for_each_row};
 use crate::lab::data::Row;
 use crate::lab::endpoint::Endpoint;
-use crate::lab::metrics::Prediction;
 use crate::text::{Offsets, PromptText};
 
 const TASK: &str = "You check an answer against its source. Find each part of the answer that the \
@@ -42,9 +41,7 @@ pub async fn judge(endpoint: &Endpoint, rows: &[Row], concurrency: usize) -> Res
         let question = question(&PromptText::plain(&row.context, &row.prompt).text, &row.answer);
         let turns: Vec<_> = shots.iter().flatten().chain([&question]).map(String::as_str).collect();
         let reply = endpoint.complete(TASK, &turns).await?;
-        Ok(reply
-            .and_then(|reply| read(&reply, &row.answer))
-            .unwrap_or_else(|| Outcome::unchecked(row)))
+        Ok(reply.and_then(|reply| read(&reply, row)).unwrap_or_else(|| Outcome::unchecked(row)))
     };
     for_each_row("judging", rows, concurrency, judge_row).await
 }
@@ -54,13 +51,13 @@ fn question(source: &str, answer: &str) -> String {
 }
 
 /// Models put their JSON into code fences, or after their reasoning.
-fn read(reply: &str, answer: &str) -> Option<Outcome> {
+fn read(reply: &str, row: &Row) -> Option<Outcome> {
     let Reply { unsupported } = reply.rmatch_indices('{').find_map(|(start, _)| {
         serde_json::Deserializer::from_str(&reply[start..]).into_iter().next()?.ok()
     })?;
-    let offsets = Offsets::new(answer);
+    let (answer, offsets) = (&row.answer, Offsets::new(&row.answer));
     let find = |quote: &String| answer.find(quote).map(|at| offsets.chars(at..at + quote.len()));
     let spans: Vec<_> = unsupported.iter().filter_map(find).collect();
     let is_complete = spans.len() == unsupported.len();
-    Some(Outcome { prediction: Prediction::marking(answer, spans), is_complete, timeline: None })
+    Some(Outcome { is_complete, ..Outcome::marking(row, spans) })
 }

@@ -7,13 +7,28 @@ use std::iter::{once, zip};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
+use super::explanations::Explanations;
 use super::live::Liveness;
 use super::{Outcome, answer_scores};
 use crate::lab::data::Row;
-use crate::lab::metrics::{Figures, Grade, Prediction, Rates, Suggestion, mean};
+use crate::lab::metrics::{
+    Confusion, Figures, Grade, Rates, Suggestion, calibration_error, mean, share,
+};
 
-pub const COLUMNS: [&str; 11] =
-    ["", "Rows", "IoU", "ρ", "Answer P", "R", "F1", "Character P", "R", "F1", "Clean flagged"];
+pub const COLUMNS: [&str; 12] = [
+    "",
+    "Rows",
+    "IoU",
+    "ρ",
+    "Answer P",
+    "R",
+    "F1",
+    "Character P",
+    "R",
+    "F1",
+    "Clean flagged",
+    "AUROC",
+];
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -22,6 +37,17 @@ pub struct Summary {
     judge: Option<Results>,
     stream: Option<Liveness>,
     suggestion: Option<Suggestion>,
+    enforce: Blocked,
+    /// Of sentences, by their highest score.
+    calibration_error: Option<f64>,
+    explanations: Explanations,
+}
+
+/// The shares of answers that the policy `enforce` would block at its defaults.
+#[derive(Serialize)]
+struct Blocked {
+    clean: Option<f64>,
+    wrong: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -73,14 +99,11 @@ impl Summary {
         judged: Option<&[Outcome]>,
         false_alarms: f64,
     ) -> Self {
-        let mark_all = |row: &Row| Outcome {
-            prediction: Prediction::marking(
-                &row.answer,
-                once(0..row.answer.chars().count()).collect(),
-            ),
-            is_complete: true,
-            timeline: None,
-        };
+        let mark_all =
+            |row: &Row| Outcome::marking(row, once(0..row.answer.chars().count()).collect());
+        let blocks = zip(rows, outcomes).map(|(row, it)| (!row.ranges().is_empty(), it.is_blocked));
+        let blocks = Confusion::of(blocks);
+        let sentences = zip(rows, outcomes).flat_map(|(row, it)| it.prediction.by_sentence(row));
         let timelines: Vec<_> = outcomes.iter().filter_map(|it| it.timeline.as_ref()).collect();
         Self {
             detector: Results::new(rows, outcomes),
@@ -88,6 +111,12 @@ impl Summary {
             judge: judged.map(|judged| Results::new(rows, judged)),
             stream: (!timelines.is_empty()).then(|| Liveness::new(&timelines)),
             suggestion: answer_scores(rows, outcomes).suggest(false_alarms),
+            enforce: Blocked {
+                clean: blocks.clean_flagged(),
+                wrong: share(blocks.hits, blocks.hits + blocks.misses),
+            },
+            calibration_error: calibration_error(&Vec::from_iter(sentences)),
+            explanations: Explanations::new(rows, outcomes),
         }
     }
 
@@ -123,6 +152,23 @@ impl Summary {
             let (flags, retracted) = (live.provisional_flags, percent(live.retracted));
             remarks.push(format!("Of {flags} provisional flags, {retracted}% were retracted."));
         }
+        let Explanations { kinds, evidence } = &self.explanations;
+        for (tally, what) in [
+            (kinds, "spans that were found, the kind is right"),
+            (evidence, "contradictions that were found, the named evidence has the true value"),
+        ] {
+            let remark =
+                |share| format!("Of {} {what} for {}%.", tally.spans, percent(Some(share)));
+            remarks.extend(tally.share().map(remark));
+        }
+        remarks.extend(self.calibration_error.map(|error| {
+            format!("The expected calibration error of a sentence's score is {error:.3}.")
+        }));
+        remarks.push(format!(
+            "At its defaults, enforce would block {}% of clean answers, and {}% of the others.",
+            percent(self.enforce.clean),
+            percent(self.enforce.wrong),
+        ));
         remarks.push(match &self.suggestion {
             None => "No answer is clean, so no threshold can be suggested.".into(),
             Some(suggestion) => format!(
@@ -154,6 +200,7 @@ fn line(name: &str, figures: &Figures) -> Vec<String> {
     let mut cells = vec![name.to_owned(), figures.rows.to_string()];
     cells.extend([figures.iou, figures.correlation].map(|mean| format!("{mean:.3}")));
     cells.extend(shares.chain([figures.clean_flagged]).map(percent));
+    cells.push(figures.auroc.map_or("–".into(), |auroc| format!("{auroc:.3}")));
     cells
 }
 

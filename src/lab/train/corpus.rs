@@ -51,7 +51,7 @@ impl Corpus {
 
         let synthesizers = recipe.synthetic.iter().map(|set| {
             let words = Words::read(set.words.as_ref().map(|file| folder.join(file)).as_deref())?;
-            Ok((Synthesizer::read(&find(folder, &set.files)?, words, &[])?, set.prompts))
+            Ok((Synthesizer::read(&find(folder, &set.files)?, words, &set.kinds)?, set.prompts))
         });
         let edited = sets.iter().filter(|set| set.edit_facts > 0.0).flat_map(|set| &set.documents);
         let edited = Vec::from_iter(edited.filter_map(|it| it.rows().first().cloned()));
@@ -136,7 +136,6 @@ fn grouped(mut rows: Vec<Row>) -> Vec<Group> {
 }
 
 fn find(folder: &Path, patterns: &[String]) -> Result<Vec<PathBuf>> {
-    ensure!(!patterns.is_empty(), "a table's files must not be empty");
     let (mut files, literal) = (Vec::new(), glob::Pattern::escape(&folder.to_string_lossy()));
     for pattern in patterns {
         let found = glob::glob(&Path::new(&literal).join(pattern).to_string_lossy());

@@ -8,6 +8,7 @@ use config::{Config, File, FileFormat};
 use serde::{Deserialize, Serialize};
 
 use crate::decode;
+use crate::lab::synth::Kind;
 use crate::settings::Share;
 use crate::text::Windows;
 use crate::training::{StepSize, Tuning};
@@ -109,6 +110,9 @@ fn once() -> f64 {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Synthetic {
+    #[serde(default)]
+    pub kinds: Vec<Kind>,
+    #[serde(default)]
     pub files: Vec<String>,
     pub prompts: usize,
     pub words: Option<PathBuf>,
@@ -182,6 +186,11 @@ impl Recipe {
         ensure!(
             self.batch_answers.is_none() || self.batch_tokens.is_none(),
             "set batch_answers or batch_tokens, not both"
+        );
+        ensure!(
+            self.data.iter().all(|set| !set.files.is_empty())
+                && self.synthetic.iter().all(|set| set.files.len() + set.kinds.len() > 0),
+            "a table's files must not be empty"
         );
         ensure!(
             self.data.iter().any(|set| set.validation.0 > 0.0),

@@ -1,7 +1,5 @@
 //! From an answer's labelled spans to what each of its tokens is to learn.
 
-use std::ops::Range;
-
 use super::Recipe;
 use super::recipe::Labels;
 use crate::lab::data::{Label, Row};
@@ -34,7 +32,10 @@ impl<'a> Labeller<'a> {
             let length = label.range().len().max(1) as f32;
             let share = recipe.span_characters.map_or(1.0, |most| f32::from(most.get()) / length);
             let truth = label.truth_in(evidence.text).into_iter();
-            (share.min(1.0), truth.flat_map(|bytes| touching(evidence.tokens, &bytes)).collect())
+            (
+                share.min(1.0),
+                truth.flat_map(|bytes| Token::touching(evidence.tokens, &bytes)).collect(),
+            )
         };
         let (offsets, spans) = (Offsets::new(&row.answer), row.spans.iter().map(span).collect());
         Self { row, positive_weight: recipe.positive_weight, offsets, labels, spans }
@@ -58,9 +59,4 @@ impl<'a> Labeller<'a> {
             None => Target { label, weight, ..Target::default() },
         }
     }
-}
-
-fn touching(tokens: &[Token], bytes: &Range<usize>) -> Range<usize> {
-    let first = tokens.partition_point(|token| token.bytes.end <= bytes.start);
-    first..tokens.partition_point(|token| token.bytes.start < bytes.end)
 }

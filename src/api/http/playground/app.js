@@ -7,6 +7,8 @@ const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 let language = "";
 // The request whose answer is shown, and the means to cancel its call.
 let shown = null;
+// Until the slider is moved, the model's own threshold holds.
+let threshold;
 let running = new AbortController();
 
 function element(tag, text, className = "") {
@@ -31,7 +33,20 @@ function draw(text, spans, scoredBytes) {
   byId("output").replaceChildren(parts);
 }
 
+function explain({ text, kind, evidence }) {
+  const item = element("li", "");
+  item.append(element("bdi", text), element("small", kind?.replace("SPAN_KIND_", "").toLowerCase() ?? ""));
+  if (evidence) item.append(Object.assign(element("blockquote", evidence.text), { dir: "auto" }));
+  return item;
+}
+
 function summarize(report, spans) {
+  const explained = spans.filter((span) => span.settled && (span.kind || span.evidence));
+  byId("explanations").replaceChildren(...explained.map(explain));
+  if (threshold === undefined) {
+    byId("threshold").value = report.threshold;
+    showThreshold();
+  }
   byId("count").textContent = spans.length;
   byId("risk").textContent = report.risk.toFixed(2);
   byId("model").textContent = report.model;
@@ -44,7 +59,7 @@ async function post(path, signal) {
   const response = await fetch(path, {
     method: "POST",
     headers: { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) },
-    body: JSON.stringify({ ...shown, threshold: byId("threshold").valueAsNumber }),
+    body: JSON.stringify({ ...shown, threshold, evidence: true }),
     signal,
   });
   if (response.status === 401) byId("access").hidden = false;
@@ -98,6 +113,7 @@ async function run(call) {
   const { signal } = (running = new AbortController());
   byId("status").textContent = "Checking…";
   byId("notice").textContent = "";
+  byId("explanations").replaceChildren();
   try {
     await call(signal);
     byId("status").textContent = "Done";
@@ -134,7 +150,10 @@ byId("form").addEventListener("submit", (event) => {
   shown = { context: [context], prompt, answer, language };
   run(replay);
 });
-byId("threshold").addEventListener("input", showThreshold);
+byId("threshold").addEventListener("input", () => {
+  threshold = byId("threshold").valueAsNumber;
+  showThreshold();
+});
 byId("threshold").addEventListener("change", () => shown && run(recheck));
 choose(examples[0]);
 showThreshold();
