@@ -35,7 +35,7 @@ lint: $(LIBTORCH_SET) .deps/python/.installed
 	.deps/python/bin/ruff format --check
 	PYTHONPATH=.deps/python python3 -m mypy --strict --ignore-missing-imports examples benches deploy tests/fixtures
 	buf lint
-	shellcheck .ci/* fuzz/run fuzz/rustc-wrapper */*.sh deploy/image/*.sh
+	shellcheck .ci/* fuzz/run fuzz/rustc-wrapper */*.sh deploy/image/*.sh recipes/*/*.sh
 	cargo deny --locked check licenses bans sources
 
 libtorch: $(LIBTORCH_SET)

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod allowed;
+mod built_in;
 mod calibration;
 mod file;
 mod hub;
@@ -21,13 +22,14 @@ use sha2::{Digest, Sha256};
 
 pub use adapter::PREFIX as ADAPTER_PREFIX;
 pub use allowed::{AllowedSources, NotAllowed};
+pub use built_in::{BuiltIn, DEFAULT_MODEL};
 pub use calibration::Calibration;
 pub use file::File;
 pub use hub::stay_offline;
 pub use identity::Family;
 pub use manifest::{Manifest, Thresholds};
 pub use shards::Shards;
-pub use source::{DEFAULT_MODEL, Source};
+pub use source::Source;
 pub use spec::{ModelSpec, check_name};
 pub use stored::{Store, Stored};
 pub use tensors::Tensors;
@@ -79,7 +81,7 @@ impl Checkpoint {
         let base = match &adapter {
             None => source.clone(),
             Some(adapter) => {
-                let is_built_in = source == Source::BuiltIn && base.is_none();
+                let is_built_in = matches!(source, Source::BuiltIn(_)) && base.is_none();
                 let base =
                     base.map_or_else(|| adapter.base(manifest.base_revision.as_deref()), Ok)?;
                 if !is_built_in {

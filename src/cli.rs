@@ -90,7 +90,7 @@ struct ModelFlags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// A folder, owner/name[@revision] on the Hugging Face Hub, or a name from the settings' models
-    /// [default: multilingual-base]
+    /// [default: multilingual-chat]
     #[arg(long, value_name = "SOURCE")]
     model: Option<String>,
     /// Where an adapter's base model is, if not where the adapter says

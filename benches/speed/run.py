@@ -5,21 +5,17 @@ Usage: run.py SPANWATCH cpu|cuda PLOT.svg [peers] [load] [conversations]
 With no part named, it runs all three.
 """
 
-import json
-import shutil
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import peers
 from matplotlib.figure import Figure
 from server import Figures, Server, serve
 
 ANSWER_TOKENS = 200
-DETECTOR = Path(__file__).parents[2] / "detectors/multilingual-base"
 
 
 @dataclass
@@ -112,20 +108,15 @@ def repeated_prompt(server: Server) -> None:
 
 
 def conversations(binary: str, device: str) -> None:
-    """The default detector's weights take as long in aligned windows as trained ones would."""
-    with tempfile.TemporaryDirectory() as folder:
-        aligned = shutil.copytree(DETECTOR, Path(folder, "aligned"))
-        manifest = json.loads((DETECTOR / "spanwatch.json").read_text())
-        manifest |= {"format": 2, "windows": "aligned"}
-        (aligned / "spanwatch.json").write_text(json.dumps(manifest))
-        for model, sharing in [(aligned, False), (aligned, True), (DETECTOR, True)]:
-            # Eight whole prompts at once would otherwise be refused on a CPU.
-            settings = {"model": model, "prefix_caching": sharing, "max_queue_seconds": 600}
-            for options in [{}, {"settled_only": True}]:
-                with serve(binary, device=device, **settings) as server:
-                    name = f"conversations, {model.name}, sharing {sharing}, {options}"
-                    show(name, server.bench(conversations=True, **options))
-                    print(f"tokens through the model: {server.model_tokens()}", flush=True)
+    chat, base = "multilingual-chat", "multilingual-base"
+    for model, sharing in [(chat, False), (chat, True), (base, True)]:
+        # Eight whole prompts at once would otherwise be refused on a CPU.
+        settings = {"model": model, "prefix_caching": sharing, "max_queue_seconds": 600}
+        for options in [{}, {"settled_only": True}]:
+            with serve(binary, device=device, **settings) as server:
+                name = f"conversations, {model}, sharing {sharing}, {options}"
+                show(name, server.bench(conversations=True, **options))
+                print(f"tokens through the model: {server.model_tokens()}", flush=True)
 
 
 def overload(server: Server, scale: Scale, peak: float) -> None:

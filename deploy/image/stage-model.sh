@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Adds the default model's base to a tree that stage-program.sh laid out. The files come from the
+# Adds the built-in models' base to a tree that stage-program.sh laid out. The files come from the
 # usual Hugging Face cache, which is filled first.
 set -euo pipefail
 
@@ -13,8 +13,9 @@ destination=$1
 spanwatch=$destination/bin/spanwatch
 [[ -x $spanwatch ]] || fail "$spanwatch is missing; run stage-program.sh first"
 
-model=multilingual-base
-detector=$(dirname "$0")/../../detectors/$model
+model=multilingual-chat
+detectors=$(dirname "$0")/../../detectors
+detector=$detectors/$model
 field() {
   python3 -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$2" <"$detector/$1"
 }
@@ -32,7 +33,9 @@ for file in config.json tokenizer.json model.safetensors; do
   install -D -m 644 "$cache/$snapshot/$file" "$destination/hub/$snapshot/$file"
   ln -sf "../hub/$snapshot/$file" "$destination/base/$file"
 done
-install -D -m 644 "$detector/README.md" "$destination/share/licenses/$model/README.md"
+for built_in in "$model" multilingual-base; do
+  install -D -m 644 "$detectors/$built_in/README.md" "$destination/share/licenses/$built_in/README.md"
+done
 
 # A file that the list above lacks must fail the build, not the first start.
 HF_HUB_CACHE=$destination/hub HF_HUB_OFFLINE=1 "$spanwatch" fetch --model "$model"

@@ -30,7 +30,7 @@ settings: {}
   # dtype: int8
   # models:
   #   - name: general
-  #     source: multilingual-base
+  #     source: multilingual-chat
 
 # For the default model and cache_mib on a CPU. docs/kubernetes.md derives them.
 # There is no CPU limit, since throttling would stall every stream in a forward pass.

@@ -10,7 +10,7 @@ use super::Source;
 #[error("{0} is outside allowed_sources")]
 pub struct NotAllowed(String);
 
-/// `None` allows everything, and an empty list only the built-in model.
+/// `None` allows everything, and an empty list only the built-in models.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct AllowedSources(Option<Vec<Place>>);
@@ -45,7 +45,7 @@ impl AllowedSources {
             (Place::HubOwner(owner), Source::Hub(repository)) => repository.is_owned_by(owner),
             _ => false,
         };
-        let is_allowed = *source == Source::BuiltIn || places.iter().any(holds);
+        let is_allowed = matches!(source, Source::BuiltIn(_)) || places.iter().any(holds);
         if is_allowed { Ok(()) } else { Err(NotAllowed(source.to_string())) }
     }
 }

@@ -24,15 +24,16 @@ pub struct Manifest {
 pub struct Thresholds {
     /// Text that scores above this is flagged.
     pub flag: f32,
-    /// A span is held back until it settles, unless it also scores above this.
-    pub provisional: f32,
+    /// With it, a span shows before it settles only if it scores above this, and the update before
+    /// flagged it too.
+    pub provisional: Option<f32>,
     /// The policy `enforce` blocks a span that scores above this.
     pub block: f32,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { flag: 0.5, provisional: 0.0, block: 0.9 }
+        Self { flag: 0.5, provisional: None, block: 0.9 }
     }
 }
 
@@ -93,17 +94,21 @@ impl Manifest {
         }
         let incremental = incremental.map(|it| it.with_windows(windows.unwrap_or_default()));
 
-        let share = |key: &str, value: Option<f32>, default| {
-            let value = value.unwrap_or(default);
-            ensure!((0.0..=1.0).contains(&value), "{file}: {key} must be from 0 to 1");
-            Ok(value)
-        };
-        let Thresholds { flag, provisional, block } = Thresholds::default();
-        let thresholds = Thresholds {
-            flag: share("threshold", fields.threshold, flag)?,
-            provisional: share("provisional_threshold", fields.provisional_threshold, provisional)?,
-            block: share("block_threshold", fields.block_threshold, block)?,
-        };
+        let Fields { threshold, provisional_threshold: provisional, block_threshold, .. } = fields;
+        for (key, value) in [
+            ("threshold", threshold),
+            ("provisional_threshold", provisional),
+            ("block_threshold", block_threshold),
+        ] {
+            ensure!(
+                value.is_none_or(|it| (0.0..=1.0).contains(&it)),
+                "{file}: {key} must be from 0 to 1"
+            );
+        }
+        let usual = Thresholds::default();
+        let (flag, block) =
+            (threshold.unwrap_or(usual.flag), block_threshold.unwrap_or(usual.block));
+        let thresholds = Thresholds { flag, provisional, block };
         let calibration = fields.calibration.unwrap_or_default();
         ensure!(calibration.is_valid(), "{file}: calibration must be finite, with a scale above 0");
         Ok(Self { thresholds, calibration, base_revision, incremental, evidence_head })
@@ -121,16 +126,15 @@ impl Manifest {
 
     /// In the oldest format that can hold it, so that older releases read what they can serve.
     pub fn to_json(&self) -> Result<String> {
-        let (Thresholds { flag, provisional, block }, usual) =
-            (self.thresholds, Thresholds::default());
+        let Thresholds { flag, provisional, block } = self.thresholds;
         let mut fields = Fields {
             format: 1,
             threshold: Some(flag),
             base_revision: self.base_revision.clone(),
             incremental: self.incremental,
             windows: self.incremental.filter(|it| it.is_aligned()).map(|_| Windows::Aligned),
-            provisional_threshold: (provisional != usual.provisional).then_some(provisional),
-            block_threshold: (block != usual.block).then_some(block),
+            provisional_threshold: provisional,
+            block_threshold: (block != Thresholds::default().block).then_some(block),
             calibration: Some(self.calibration).filter(|it| *it != Calibration::default()),
             evidence_head: self.evidence_head,
         };

@@ -6,23 +6,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 
-use super::File;
 use super::hub::{self, Repository};
-
-pub const DEFAULT_MODEL: &str = "multilingual-base";
-
-macro_rules! embed {
-    ($($name:literal),+) => {
-        &[$(($name, include_bytes!(concat!("../../detectors/multilingual-base/", $name)))),+]
-    };
-}
-
-static DEFAULT_FILES: &[(&str, &[u8])] =
-    embed!("spanwatch.json", "adapter_config.json", "adapter_model.safetensors");
+use super::{BuiltIn, File};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
-    BuiltIn,
+    BuiltIn(BuiltIn),
     Folder(PathBuf),
     Hub(Repository),
 }
@@ -31,16 +20,16 @@ impl FromStr for Source {
     type Err = anyhow::Error;
 
     fn from_str(source: &str) -> Result<Self> {
-        if source == DEFAULT_MODEL {
-            Ok(Self::BuiltIn)
+        if let Some(detector) = BuiltIn::ALL.into_iter().find(|it| it.name() == source) {
+            Ok(Self::BuiltIn(detector))
         } else if Path::new(source).is_dir() {
             Ok(Self::Folder(source.into()))
         } else if let Some(repository) = Repository::parse(source) {
             Ok(Self::Hub(repository))
         } else {
             bail!(
-                "{source:?} is not a folder, {DEFAULT_MODEL}, \
-                 or owner/name[@revision] on the Hugging Face Hub"
+                "{source:?} is not a folder, {}, or owner/name[@revision] on the Hugging Face Hub",
+                BuiltIn::ALL.map(BuiltIn::name).join(", ")
             )
         }
     }
@@ -50,7 +39,7 @@ impl Source {
     /// What reports call a model from here.
     pub fn name(&self) -> String {
         match self {
-            Self::BuiltIn => DEFAULT_MODEL.into(),
+            Self::BuiltIn(detector) => detector.name().into(),
             Self::Folder(path) => {
                 path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
             }
@@ -76,10 +65,7 @@ impl Source {
     /// `None` if the source has no such file.
     pub fn find(&self, name: &str) -> Result<Option<File>> {
         match self {
-            Self::BuiltIn => {
-                let file = DEFAULT_FILES.iter().find(|(file, _)| *file == name);
-                Ok(file.map(|(_, bytes)| File::embedded(name, bytes)))
-            }
+            Self::BuiltIn(detector) => Ok(detector.find(name)),
             Self::Folder(folder) => File::find(&folder.join(name)),
             Self::Hub(repository) => {
                 repository.fetch(name)?.map_or(Ok(None), |path| File::find(&path))
@@ -103,7 +89,7 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BuiltIn => formatter.write_str(DEFAULT_MODEL),
+            Self::BuiltIn(detector) => formatter.write_str(detector.name()),
             Self::Folder(path) => path.display().fmt(formatter),
             Self::Hub(repository) => repository.fmt(formatter),
         }
@@ -117,7 +103,7 @@ mod tests {
     #[test]
     fn a_source_is_built_in_a_folder_or_on_the_hub() {
         let parse = |source: &str| source.parse::<Source>().unwrap();
-        assert_eq!(parse("multilingual-base"), Source::BuiltIn);
+        assert_eq!(parse("multilingual-base"), Source::BuiltIn(BuiltIn::MultilingualBase));
         assert!(matches!(parse("detectors/multilingual-base"), Source::Folder(_)));
         assert_eq!(parse("detectors/multilingual-base/").name(), "multilingual-base");
         assert_eq!(parse("acme/judge").to_string(), "acme/judge@main");

@@ -51,7 +51,7 @@ enum Action {
 struct Load {
     /// What calls and reports call it
     name: String,
-    /// multilingual-base, a folder, or owner/name[@revision] on the Hugging Face Hub
+    /// A built-in name, a folder, or owner/name[@revision] on the Hugging Face Hub
     source: String,
     /// Also give it the calls that name no model
     #[arg(long)]
@@ -100,7 +100,7 @@ impl Admin {
 impl Load {
     fn request(self) -> LoadModelRequest {
         let source = |source: String| match source.parse() {
-            Ok(Source::BuiltIn) => source,
+            Ok(Source::BuiltIn(_)) => source,
             _ => located(source),
         };
         LoadModelRequest {

@@ -38,7 +38,7 @@ impl CacheShape {
         self.layers * 2 * self.heads * self.head_size * self.kind.elt_size_in_bytes()
     }
 
-    pub fn first_slot(&self, region: Region) -> usize {
+    pub(super) fn first_slot(&self, region: Region) -> usize {
         region.first_byte / self.slot_bytes()
     }
 
@@ -132,11 +132,6 @@ impl KvCache {
 
     pub(super) fn device(&self) -> Device {
         self.bytes.device()
-    }
-
-    /// A view of one layer's keys, as `[slots, heads, head size]`. It must not outlive the cache.
-    pub fn keys(&self, shape: CacheShape, layer: usize) -> Result<Tensor, TchError> {
-        self.slots(shape)?.f_select(1, layer as i64)?.f_select(1, 0)
     }
 
     /// A view of everything as `[slots, layers, key or value, heads, head size]`.

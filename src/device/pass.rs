@@ -4,7 +4,7 @@ use tch::{TchError, Tensor};
 
 use super::attention::{CachedKeys, FlashAttention, FlashPlan, FusedAttention, SdpaAttention};
 use super::upload::{Section, Upload, Uploaded};
-use super::{Attention, AttentionKernel, Batch, CacheShape, KvCache};
+use super::{Attention, AttentionKernel, Batch, CacheShape, KvCache, Region};
 
 /// How one model's batches are computed.
 #[derive(Clone, Copy)]
@@ -46,6 +46,19 @@ impl<'a> Pass<'a> {
         let buffer = upload.allocate(self.cache.device())?;
         upload.copy_to(&buffer)?;
         self.bind(batch, &plan, &buffer)
+    }
+
+    /// One layer's keys in a region of a batch that has run, as `[slots, heads, head size]`. It is a
+    /// view of the cache, which the next pass may overwrite.
+    pub fn cached_keys(&self, region: Region, layer: usize) -> Result<Tensor, TchError> {
+        let shape = self.cache_shape.ok_or(TchError::Shape("the model has no KV cache".into()))?;
+        let (first, count) = (shape.first_slot(region) as i64, region.slots as i64);
+        let slots = self.cache.slots(shape)?.f_narrow(0, first, count)?;
+        let slots = match self.kernel {
+            AttentionKernel::Fused(_) => FusedAttention::by_slot(&slots)?,
+            AttentionKernel::Sdpa | AttentionKernel::Flash => slots,
+        };
+        slots.f_select(1, layer as i64)?.f_select(1, 0)
     }
 
     pub(super) fn check(&self, batch: &Batch) -> Result<(), TchError> {

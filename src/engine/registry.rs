@@ -25,6 +25,8 @@ pub struct Registry {
     table: ArcSwap<Table>,
     /// The part of the settings file that has been applied. Its lock lets one change run at a time.
     applied: Arc<tokio::sync::Mutex<ModelSet>>,
+    /// That of the settings at the start.
+    on_demand: Option<ModelSpec>,
     allowed: AllowedSources,
     engine: Arc<Engine>,
 }
@@ -42,6 +44,7 @@ impl Registry {
                 model_set.languages.clone(),
             )),
             applied: Arc::new(model_set.clone().into()),
+            on_demand: model_set.on_demand,
             allowed,
             engine,
         };
@@ -54,6 +57,19 @@ impl Registry {
     /// The model of this name; without one, that of the language, or else the default.
     pub fn pick(&self, name: &str, language: &Language) -> Result<Arc<Served>, Error> {
         self.table.load().pick(name, language)
+    }
+
+    /// Loads the model of this name if it is the one that waits for its first call.
+    pub async fn demand(self: &Arc<Self>, name: &str) -> Result<(), Error> {
+        let is_missing =
+            |this: &Self, spec: &ModelSpec| this.table.load().resolve(&spec.name).is_err();
+        let wanted = self.on_demand.as_ref().filter(|it| it.name == name && is_missing(self, it));
+        let Some(spec) = wanted.cloned() else { return Ok(()) };
+        // Another call may have loaded it while this one waited for its turn.
+        self.change(move |this, _| {
+            if is_missing(this, &spec) { this.install(spec, false).map(drop) } else { Ok(()) }
+        })
+        .await
     }
 
     pub fn list(&self) -> Vec<Listing> {

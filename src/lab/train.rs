@@ -1,9 +1,11 @@
 //! Trains a detector by a recipe, and keeps its best epoch.
 
 mod corpus;
+mod distill;
 mod encode;
 mod plan;
 mod recipe;
+mod record;
 mod targets;
 mod validate;
 
@@ -12,44 +14,27 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use recipe::Recipe;
 
-use super::metrics::{Figures, mean};
+use super::metrics::mean;
 use super::progress;
 use crate::checkpoint::Manifest;
 use crate::device::Backend;
 use crate::files::{self, cannot_write};
 use crate::text::Example;
-use crate::training::{Base, Learner, Objective};
+use crate::training::{Base, Learner, Network, Objective};
+use distill::distill;
 use plan::{Plan, pack};
-use recipe::{Criterion, LayoutKind};
+use recipe::LayoutKind;
+use record::{Epoch, Record};
 use validate::{Validation, validate};
 
 /// The file that a run resumes from. It is removed when the run ends.
 const STATE_FILE: &str = "training-state.safetensors";
 const RECORD_FILE: &str = "training.json";
 const SAVE_PERIOD: Duration = Duration::from_mins(5);
-
-/// How far a run has come.
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
-    recipe: Value,
-    data_fingerprint: u64,
-    /// From 1.
-    best_epoch: Option<usize>,
-    epochs: Vec<Epoch>,
-    /// The loss of each step.
-    losses: Vec<f32>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Epoch {
-    loss: f64,
-    validation: Figures,
-}
 
 pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Result<()> {
     let state = out.join(STATE_FILE);
@@ -68,14 +53,18 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
         LayoutKind::Incremental => base.incremental_layout(window, recipe.windows)?,
         LayoutKind::Pair => base.pair_layout(window)?,
     };
-    let plan = Plan::new(recipe, data, &base.tokenizer, &layout)?;
-    let mut learner = Learner::new(base, plan.ids(), backend)?;
+    let mut plan = Plan::new(recipe, data, &base.tokenizer, &layout)?;
+    // It is of the labels alone, since a teacher's scores vary with the device.
+    let data_fingerprint = plan.fingerprint();
+    if let Some(teacher) = &recipe.teacher {
+        distill(&mut plan, teacher, (&base.tokenizer, &layout), recipe.pass_tokens.get(), backend)?;
+    }
+    let mut learner = Learner::new(Network::new(base, plan.ids(), backend)?)?;
     if recipe.evidence_weight > 0.0 && learner.evidence_head.is_none() {
         let head = learner.best_evidence_head(plan.epochs.iter().flatten().flatten());
         learner.evidence_head = Some(head.context("evidence_weight has nothing to learn from")?);
     }
-    let mut record =
-        Record { recipe: json!(recipe), data_fingerprint: plan.fingerprint(), ..Record::default() };
+    let mut record = Record::new(recipe, data_fingerprint);
     if state.exists() {
         record = record.resumed(&state)?;
         learner.restore(&state)?;
@@ -98,9 +87,10 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
             bar.inc(1);
         }
         let loss = mean(record.losses[first_step..].iter().copied().map(f64::from));
-        let Validation { figures: validation, calibration, thresholds } =
-            validate(&learner, &plan, recipe)?;
-        let is_best = record.add(Epoch { loss, validation }, recipe.best_by);
+        let Validation { figures, calibration, thresholds } =
+            validate(&learner.network, &plan, recipe)?;
+        let ended = Epoch { loss, validation: figures };
+        let is_best = record.add(ended, recipe.best_by);
         if is_best {
             let incremental = layout.incremental();
             let evidence_head = incremental.and(learner.evidence_head);
@@ -114,17 +104,8 @@ pub fn train(recipe: &Recipe, data: &Path, out: &Path, backend: Backend) -> Resu
             learner.export(out, manifest)?;
         }
         files::replace_text(&out.join(RECORD_FILE), &format!("{:#}\n", json!(record)))?;
-        bar.suspend(|| {
-            tracing::info!(
-                "epoch {}: loss {loss:.4}; held out: AUROC {:.3}, IoU {:.3}, answer F1 {:.1}, character F1 {:.1}{}",
-                epoch + 1,
-                validation.auroc.unwrap_or(f64::NAN),
-                validation.iou,
-                100.0 * validation.answers.f1,
-                100.0 * validation.characters.f1,
-                if is_best { "; the best so far" } else { "" },
-            );
-        });
+        let mark = if is_best { "; the best so far" } else { "" };
+        bar.suspend(|| tracing::info!("epoch {}: {ended}{mark}", epoch + 1));
     }
     drop(bar);
     tracing::info!("{} holds epoch {}", out.display(), record.best_epoch.unwrap_or_default());
@@ -151,38 +132,4 @@ fn take_step(
     let loss = passes.iter().map(|pass| learner.learn(pass, objective)).sum::<Result<f64>>()?;
     learner.step(recipe.step_size(done, total))?;
     Ok(loss as f32)
-}
-
-impl Record {
-    /// The saved record, if it is of the same run as this new one.
-    fn resumed(self, state: &Path) -> Result<Self> {
-        let saved: Self = serde_json::from_str(&Learner::progress_in(state)?)?;
-        // Both recipes are read from JSON text, since that may round a number, and gives the keys
-        // that an earlier release lacked their defaults.
-        let reread = |text: &str| serde_json::from_str::<Recipe>(text).map(|recipe| json!(recipe));
-        let is_same = saved.data_fingerprint == self.data_fingerprint
-            && reread(&saved.recipe.to_string())? == reread(&self.recipe.to_string())?;
-        ensure!(
-            is_same,
-            "{} is of another recipe or other data; use a new folder",
-            state.display()
-        );
-        Ok(Self { recipe: self.recipe, ..saved })
-    }
-
-    /// Says whether it is the best so far. Of two that tie, the later is.
-    fn add(&mut self, epoch: Epoch, criterion: Criterion) -> bool {
-        let merit = |Epoch { validation, .. }: &Epoch| match criterion {
-            Criterion::Iou => validation.iou,
-            Criterion::AnswerF1 => validation.answers.f1,
-            Criterion::CharacterF1 => validation.characters.f1,
-            Criterion::Auroc => validation.auroc.unwrap_or(0.0),
-        };
-        let is_best = self.epochs.iter().all(|earlier| merit(earlier) <= merit(&epoch));
-        self.epochs.push(epoch);
-        if is_best {
-            self.best_epoch = Some(self.epochs.len());
-        }
-        is_best
-    }
 }

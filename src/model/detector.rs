@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::Model;
 use super::templates::Templates;
-use crate::checkpoint::{AllowedSources, Calibration, Checkpoint, ModelSpec, Source, Thresholds};
+use crate::checkpoint::{
+    AllowedSources, Calibration, Checkpoint, DEFAULT_MODEL, ModelSpec, Source, Thresholds,
+};
 use crate::device::{AttentionHead, CacheShape, Shape};
 use crate::encoder::pair_layout;
 use crate::text::{Language, Layout, PromptText, Tokenizer};
@@ -41,7 +43,7 @@ impl Detector {
         Self {
             name,
             digest,
-            source: Source::BuiltIn,
+            source: Source::BuiltIn(DEFAULT_MODEL),
             thresholds: Thresholds::default(),
             calibration: Calibration::default(),
             evidence_head: None,

@@ -5,7 +5,7 @@ use std::iter::zip;
 use tch::{Kind, TchError, Tensor};
 
 use super::{Attended, Score};
-use crate::device::{AttentionHead, Batch, CacheShape, KvCache, Region, prompt_attention};
+use crate::device::{AttentionHead, Batch, Pass, Region, prompt_attention};
 
 /// Fills in the scores of the segments that want it. `queries` are those of the head's layer, in
 /// the pass that has just run.
@@ -14,12 +14,12 @@ pub fn add_attended(
     batch: &Batch,
     head: AttentionHead,
     queries: &Tensor,
-    (cache, shape): (&KvCache, CacheShape),
+    pass: Pass,
 ) -> Result<(), TchError> {
-    let [queries, keys] = head.narrow(queries, &cache.keys(shape, head.layer)?)?;
     // A head often rests on the tokens that wrap a window, which are no text.
-    let unwrapped = |window: &Region| {
-        keys.f_narrow(0, shape.first_slot(*window) as i64 + 1, window.slots as i64 - 2)
+    let unwrapped = |&window: &Region| {
+        let [_, keys] = head.narrow(queries, &pass.cached_keys(window, head.layer)?)?;
+        keys.f_narrow(0, 1, window.slots as i64 - 2)
     };
     for (rows, segment) in batch.rows().filter(|(_, it)| it.scored && it.wants_evidence) {
         let windows = segment.placement.iter().flat_map(|placement| placement.context.iter());
@@ -28,7 +28,11 @@ pub fn add_attended(
         if prompt.is_empty() {
             continue;
         }
-        let own = queries.f_narrow(0, rows.start as i64, rows.len() as i64)?;
+        let own = queries.f_narrow(1, head.head as i64, 1)?.f_narrow(
+            0,
+            rows.start as i64,
+            rows.len() as i64,
+        )?;
         let attention = prompt_attention(&own, &Tensor::f_cat(&prompt, 0)?)?.f_get(0)?;
         let (shares, tokens) = attention.f_softmax(-1, Kind::Float)?.f_max_dim(-1, false)?;
         let (shares, tokens) = (Vec::<f32>::try_from(shares)?, Vec::<i64>::try_from(tokens)?);

@@ -65,8 +65,7 @@ impl ModelRunner {
     /// segments, in order.
     pub fn score(&self, batch: &Batch, cache: &KvCache) -> Result<Vec<Score>, ForwardError> {
         let wants_evidence = batch.segments().iter().any(|segment| segment.wants_evidence);
-        let evidence = self.evidence_head.zip(self.cache_shape).filter(|_| wants_evidence);
-        let Some((head, shape)) = evidence else {
+        let Some(head) = self.evidence_head.filter(|_| wants_evidence) else {
             let replayed =
                 self.graphs.as_ref().and_then(|it| it.replay(self.pass(cache), batch).next());
             let log_odds =
@@ -77,7 +76,7 @@ impl ModelRunner {
         let (log_odds, layers) = self.run_eagerly(batch, cache, head.layer..head.layer + 1)?;
         let mut scores = self.scores(&log_odds, batch)?;
         for [queries, _] in layers.values() {
-            evidence::add_attended(&mut scores, batch, head, queries, (cache, shape))?;
+            evidence::add_attended(&mut scores, batch, head, queries, self.pass(cache))?;
         }
         Ok(scores)
     }
@@ -140,11 +139,8 @@ impl ModelRunner {
             let replayed = graphs.replay(pass, &batch).collect::<Result<Vec<_>, _>>()?;
             ensure!(!replayed.is_empty(), "no bucket takes a short sentence");
             let (expected, _) = self.run_eagerly(&batch, cache, 0..0)?;
-            Ok(Tensor::f_stack(&replayed, 0)?
-                .f_sub(&expected)?
-                .f_abs()?
-                .f_max()?
-                .f_double_value(&[])?)
+            let differences = Tensor::f_stack(&replayed, 0)?.f_sub(&expected)?;
+            Ok(differences.f_abs()?.f_max()?.f_double_value(&[])?)
         };
         let tolerance = if self.model.backend.kind() == Kind::Float { 0.01 } else { 0.5 };
         let check = KernelCheck::new("graphs", "cuda".into(), tolerance, compare())?;

@@ -87,6 +87,7 @@ impl Preparer {
         Limits::check_request_id(&start.request_id)?;
         verdict.request_id.clone_from(&start.request_id);
         let bytes = self.limits.check_start(start, &request.history)?;
+        self.registry.demand(&start.model).await?;
         let model = self.registry.pick(&start.model, &Language::from(&start.language))?;
         verdict.model.clone_from(&model.detector.name);
         verdict.model_digest.clone_from(&model.detector.digest);

@@ -1,8 +1,8 @@
 //! What has been found in an answer, and how much of it the client has been told.
 
-use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::coverage::{Reading, Unread};
 use super::{Options, Verdict, explain};
@@ -24,6 +24,8 @@ pub struct Reporter {
     settled: Findings,
     provisional: Option<Findings>,
     drafts: ProvisionalFlags,
+    /// All that the last draft flagged, whether or not it was held back.
+    last_draft: Vec<Range<u32>>,
     unread: Unread,
     sent_spans: usize,
     sent_tokens: usize,
@@ -51,6 +53,7 @@ impl Reporter {
             settled: Findings { reading, ..Findings::default() },
             provisional: None,
             drafts: ProvisionalFlags::default(),
+            last_draft: Vec::new(),
             unread: Unread::default(),
             sent_spans: 0,
             sent_tokens: 0,
@@ -86,7 +89,14 @@ impl Reporter {
     /// Replaces the provisional findings with those in `text`, which follows the settled text.
     pub fn draft(&mut self, text: &str, scored: &[(Token, Score)]) {
         let mut findings = self.judge(text, scored, false);
-        findings.spans.retain(|span| span.score > self.detector.thresholds.provisional);
+        if let Some(threshold) = self.detector.thresholds.provisional {
+            // A flag on the last word of an open sentence often goes with the next word.
+            let before = mem::replace(&mut self.last_draft, code_points(&findings.spans).collect());
+            findings.spans.retain(|span| {
+                let next = before.partition_point(|flag| flag.end <= span.start);
+                span.score > threshold && before.get(next).is_some_and(|flag| flag.start < span.end)
+            });
+        }
         self.drafts.note(code_points(&findings.spans));
         self.provisional = Some(findings);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Settings;
-use crate::checkpoint::{DEFAULT_MODEL, ModelSpec, Source, check_name};
+use crate::checkpoint::{BuiltIn, DEFAULT_MODEL, ModelSpec, Source, check_name};
 use crate::text::Language;
 
 /// The models that the settings ask for. `default` and `languages` name only entries of `models`.
@@ -14,6 +14,8 @@ pub struct ModelSet {
     pub models: BTreeMap<String, ModelSpec>,
     pub default: String,
     pub languages: BTreeMap<Language, String>,
+    /// Loaded by the first call that names it.
+    pub on_demand: Option<ModelSpec>,
 }
 
 impl Settings {
@@ -26,7 +28,7 @@ impl Settings {
                 ..ModelSpec::default()
             };
             let models = BTreeMap::from([(default.clone(), spec)]);
-            return Ok(ModelSet { models, default, languages: BTreeMap::new() });
+            return Ok(ModelSet { models, default, languages: BTreeMap::new(), on_demand: None });
         }
         let mut models = BTreeMap::new();
         for spec in &self.models {
@@ -37,8 +39,8 @@ impl Settings {
         }
 
         let first = self.models.first().map(|spec| spec.name.as_str());
-        let chosen = self.model.as_deref().or(first).unwrap_or(DEFAULT_MODEL);
-        let options = self.model_options();
+        let (named, options) = (self.model.as_deref().or(first), self.model_options());
+        let chosen = named.unwrap_or(DEFAULT_MODEL.name());
         let default = if models.contains_key(chosen) {
             ensure!(
                 options == ModelSpec::default(),
@@ -48,11 +50,19 @@ impl Settings {
             chosen.to_owned()
         } else {
             let name = chosen.parse::<Source>().context("bad model")?.name();
-            let spec = ModelSpec { name: name.clone(), source: chosen.into(), ..options };
+            let spec = ModelSpec { name: name.clone(), source: chosen.into(), ..options.clone() };
             let is_new = models.insert(name.clone(), spec).is_none();
             ensure!(is_new, "model: {chosen} would be called {name}, as an entry of models is");
             name
         };
+
+        // Settings that choose no model gave this one in earlier releases, so others may name it.
+        let name = BuiltIn::MultilingualBase.name();
+        let spec = ModelSpec { name: name.into(), source: name.into(), ..options };
+        let mut on_demand = named.is_none().then_some(spec);
+        let routed = self.routes.iter().map(|route| &route.model);
+        let is_routed_to = routed.chain(self.languages.values()).any(|it| it == name);
+        models.extend(on_demand.take_if(|_| is_routed_to).map(|spec| (name.into(), spec)));
 
         for (language, name) in &self.languages {
             ensure!(
@@ -60,7 +70,7 @@ impl Settings {
                 "languages: {language} names {name:?}, which is not in models"
             );
         }
-        Ok(ModelSet { models, default, languages: self.languages.clone() })
+        Ok(ModelSet { models, default, languages: self.languages.clone(), on_demand })
     }
 
     /// The settings that only a restart can change.
@@ -85,6 +95,27 @@ impl Settings {
             template_language: self.template_language.clone(),
             window: self.window,
             ..ModelSpec::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_earlier_default_is_at_hand_unless_the_settings_choose_a_model() {
+        let (base, chat) = ("multilingual-base", "multilingual-chat");
+        for (toml, loaded, on_demand) in [
+            ("", &[chat][..], Some(base)),
+            ("[[routes]]\nmodel = 'multilingual-base'", &[base, chat], None),
+            ("[languages]\nde = 'multilingual-base'", &[base, chat], None),
+            ("model = 'multilingual-base'", &[base], None),
+            ("model = 'multilingual-chat'", &[chat], None),
+        ] {
+            let set = Settings::from_toml(toml).unwrap().model_set().unwrap();
+            assert_eq!(Vec::from_iter(set.models.keys()), loaded, "{toml}");
+            assert_eq!(set.on_demand.map(|spec| spec.source).as_deref(), on_demand, "{toml}");
         }
     }
 }

@@ -101,6 +101,10 @@ impl Tokenizer {
         Legibility::new(text, unknown.filter_map(|token| text.get(token.bytes.clone())))
     }
 
+    pub fn has_vocabulary_of(&self, other: &Self) -> bool {
+        self.inner.get_vocab(true) == other.inner.get_vocab(true)
+    }
+
     pub fn highest_id(&self) -> u32 {
         self.inner.get_vocab(true).into_values().max().unwrap_or(0)
     }

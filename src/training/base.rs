@@ -1,6 +1,6 @@
 //! A model to start from: a pretrained encoder, or a detector.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use super::parameters::{Parameters, Tuning};
 use crate::checkpoint::{Checkpoint, Source};
@@ -20,14 +20,14 @@ impl Base {
         let checkpoint = Checkpoint::open_to_train(source)?;
         tch::manual_seed(seed as i64);
         let (parameters, shape) = Parameters::read(&checkpoint, tuning)?;
-        ensure!(
-            tuning.frozen_layers < shape.layers,
-            "frozen_layers must be below {}",
-            shape.layers
-        );
         checkpoint.manifest().ensure_fits(&shape)?;
         let tokenizer = checkpoint.tokenizer_within(shape.vocabulary)?;
         Ok(Self { checkpoint, parameters, shape, tokenizer })
+    }
+
+    /// `None` unless it is an incremental detector.
+    pub fn own_layout(&self) -> Option<IncrementalLayout> {
+        self.checkpoint.manifest().incremental
     }
 
     /// By default, `window` is as the model allows.
@@ -43,7 +43,7 @@ impl Base {
     ) -> Result<Layout> {
         let Shape { vocabulary, positions, first_position, reach, .. } = self.shape;
         let frame = self.tokenizer.pair_frame().context("tokenizer.json cannot encode a pair")?;
-        let layout = match self.checkpoint.manifest().incremental.filter(|_| window.is_none()) {
+        let layout = match self.own_layout().filter(|_| window.is_none()) {
             Some(own) => own,
             None => IncrementalLayout::fitting(
                 first_position..positions,

@@ -18,7 +18,7 @@ const WORD_TABLES: [&str; 3] = ["word_embeddings", "tok_embeddings", "embed_toke
 pub type Named = BTreeMap<String, Tensor>;
 
 /// Which of a model's weights learn.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Tuning {
     /// With it, only an adapter and the heads learn.
     pub lora_rank: Option<u32>,
@@ -29,11 +29,15 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// For a model that only predicts.
+    pub const NONE: Self =
+        Self { lora_rank: None, frozen_layers: usize::MAX, adds_kind_head: false };
+
     fn freezes(self, tensor: &str) -> bool {
         let mut parts = tensor.split('.').skip_while(|part| !["layer", "layers"].contains(part));
         match parts.nth(1).and_then(|index| index.parse::<usize>().ok()) {
             Some(layer) => layer < self.frozen_layers,
-            None => self.frozen_layers > 0 && tensor.contains("embed"),
+            None => self == Self::NONE || (self.frozen_layers > 0 && tensor.contains("embed")),
         }
     }
 }

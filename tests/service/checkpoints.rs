@@ -73,7 +73,7 @@ fn the_digest_is_that_of_the_files_one_after_another() {
 #[test]
 fn a_bad_field_is_named() {
     for (file, pointer, value, cause) in [
-        ("spanwatch.json", "/format", json!(3), "format 3"),
+        ("spanwatch.json", "/format", json!(4), "format 4"),
         ("spanwatch.json", "/incremental/block_tokens", json!(0), "block_tokens"),
         ("spanwatch.json", "/incremental/prompt_window", json!(2), "prompt_window"),
         ("spanwatch.json", "/incremental/page_tokens", json!(-1), "incremental.page_tokens"),
@@ -88,6 +88,23 @@ fn a_bad_field_is_named() {
     ] {
         let model = Tiny::new();
         model.edit_json(file, |json| *json.pointer_mut(pointer).unwrap() = value);
+        assert_fails(&mut check(&model), &[cause]);
+    }
+}
+
+#[test]
+fn a_bad_field_of_format_3_is_named() {
+    for (format, key, value, cause) in [
+        (2, "block_threshold", json!(0.5), "block_threshold needs format 3"),
+        (3, "provisional_threshold", json!(1.5), "provisional_threshold must be from 0 to 1"),
+        (3, "calibration", json!({ "scale": -1, "bias": 0 }), "a scale above 0"),
+        (3, "calibration", json!({ "scale": 1, "bias": 1e60 }), "must be finite"),
+        (3, "evidence_head", json!({ "layer": 3, "head": 0 }), "3 layers of 2 heads"),
+    ] {
+        let model = Tiny::new();
+        model.edit_json("spanwatch.json", |json| {
+            (json["format"], json[key]) = (json!(format), value)
+        });
         assert_fails(&mut check(&model), &[cause]);
     }
 }

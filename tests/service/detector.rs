@@ -1,4 +1,4 @@
-//! What the default detector flags, on the inputs that trip up streaming checkers.
+//! What a real detector flags, on the inputs that trip up streaming checkers.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,13 +6,24 @@ use std::process::Command;
 use futures::future::join_all;
 use spanwatch::proto::Coverage;
 
-use crate::support::{Server, assert_same_result, assert_sound, flagged, scoring, stdout, words};
+use crate::support::{
+    BASE, Server, assert_same_result, assert_sound, flagged, scoring, stdout, words,
+};
 
 const MUSEUM: &str = "The Harbour Museum is in Rotterdam. It opened in 1889 and has 40 rooms.";
 
+/// They share a server, since loading it takes longer than any of them.
 #[tokio::test]
-async fn a_word_cut_anywhere_is_still_one_word() {
-    let server = Server::full_size(&[]).await;
+async fn streams_are_flagged_as_whole_answers_are() {
+    let server = Server::full_size(&[("model", BASE)]).await;
+    a_word_cut_anywhere_is_still_one_word(&server).await;
+    streams_with_opposite_evidence_never_mix(&server).await;
+    a_flag_shows_before_its_sentence_ends_and_counts_from_the_answers_start(&server).await;
+    both_kinds_of_offset_survive_characters_of_many_bytes(&server).await;
+    odd_text_is_valid_as_prompt_and_as_answer(&server).await;
+}
+
+async fn a_word_cut_anywhere_is_still_one_word(server: &Server) {
     let answer = "The museum is in Amsterdam. It opened in 1950.";
     let whole = server.check(&scoring(MUSEUM), answer).await.unwrap();
     assert_eq!(flagged(&whole), ["Amsterdam", "1950"]);
@@ -24,9 +35,7 @@ async fn a_word_cut_anywhere_is_still_one_word() {
     }
 }
 
-#[tokio::test]
-async fn streams_with_opposite_evidence_never_mix() {
-    let server = Server::full_size(&[]).await;
+async fn streams_with_opposite_evidence_never_mix(server: &Server) {
     let answer = "The museum has 40 rooms. It opened in 1889.";
     let (agrees, differs) = (scoring(MUSEUM), scoring(&MUSEUM.replace("1889", "1950")));
     let clean = server.check(&agrees, answer).await.unwrap();
@@ -45,9 +54,7 @@ async fn streams_with_opposite_evidence_never_mix() {
     assert_same_result(&second.finish().await.unwrap(), &wrong);
 }
 
-#[tokio::test]
-async fn a_flag_shows_before_its_sentence_ends_and_counts_from_the_answers_start() {
-    let server = Server::full_size(&[]).await;
+async fn a_flag_shows_before_its_sentence_ends_and_counts_from_the_answers_start(server: &Server) {
     let mut call = server.call(&scoring(MUSEUM)).await;
     let early =
         call.exchange("The museum is in Rotterdam. It has 40 rooms. It opened in 1950 ").await;
@@ -58,9 +65,7 @@ async fn a_flag_shows_before_its_sentence_ends_and_counts_from_the_answers_start
     }
 }
 
-#[tokio::test]
-async fn both_kinds_of_offset_survive_characters_of_many_bytes() {
-    let server = Server::full_size(&[]).await;
+async fn both_kinds_of_offset_survive_characters_of_many_bytes(server: &Server) {
     let answer = "→ 🏛️ 港 Cafe\u{301}: it was designed by Rene\u{301} 李→🦊 Okonkwo in 1750.";
     let mut call = server.call(&scoring(MUSEUM)).await;
     for character in answer.chars() {
@@ -85,9 +90,7 @@ async fn prompts_of_8_128_and_600_tokens_share_a_batch() {
     }
 }
 
-#[tokio::test]
-async fn odd_text_is_valid_as_prompt_and_as_answer() {
-    let server = Server::full_size(&[]).await;
+async fn odd_text_is_valid_as_prompt_and_as_answer(server: &Server) {
     let unbroken = "spanwatch".repeat(556);
     for text in [
         "",

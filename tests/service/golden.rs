@@ -4,13 +4,13 @@ use futures::future::join_all;
 use serde::Deserialize;
 use spanwatch::proto::Report;
 
-use crate::support::{ENGLISH, Server, assert_sound, scoring, stand_in, words};
+use crate::support::{BASE, ENGLISH, Server, assert_sound, scoring, stand_in, words};
 
 const F32_TOLERANCE: f32 = 1e-4;
 const INT16_TOLERANCE: f32 = 0.01;
 const BF16_TOLERANCE: f32 = 0.1;
 const INT8_TOLERANCE: f32 = 0.2;
-const DETECTORS: [&str; 2] = ["multilingual-base", ENGLISH];
+const DETECTORS: [&str; 2] = [BASE, ENGLISH];
 
 /// Offsets are code points.
 #[derive(Deserialize)]
@@ -98,8 +98,8 @@ async fn short_cases_agree_in_bf16() {
 
 #[tokio::test]
 async fn all_cases_agree_in_int8() {
-    let server = Server::full_size(&[("dtype", "int8")]).await;
-    assert!(largest_error(&server, &Case::all(DETECTORS[0])).await <= INT8_TOLERANCE);
+    let server = Server::full_size(&[("model", BASE), ("dtype", "int8")]).await;
+    assert!(largest_error(&server, &Case::all(BASE)).await <= INT8_TOLERANCE);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 mod call;
 mod hub;
 pub mod lab;
+pub mod planted;
 mod secrets;
 mod server;
 mod stand_in;
@@ -14,7 +15,7 @@ pub use hub::Hub;
 pub use secrets::{Secrets, TOKEN};
 pub use server::Server;
 pub use stand_in::{LIBTORCH, stand_in};
-pub use tiny::{ENGLISH, POISON, Shape, Tiny, fixture};
+pub use tiny::{BASE, ENGLISH, POISON, Shape, Tiny, fixture};
 
 /// The binary, with none of the settings or library paths of whoever runs the tests.
 pub fn spanwatch() -> Command {

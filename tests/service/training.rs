@@ -1,75 +1,17 @@
-//! `spanwatch train`, on tiny models and a planted task: the number 77 is never supported.
+//! `spanwatch train`, on tiny models and a planted task.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::path::Path;
+use std::process::Stdio;
 
-use fastrand::Rng;
 use serde_json::{Value, json};
 use spanwatch::proto::{LoadModelRequest, Start};
 use tempfile::TempDir;
 
 use crate::support::lab::{eval, parse_rows, printed_json, write_rows};
+use crate::support::planted::{Lab, RECIPE};
 use crate::support::{Server, Tiny, assert_fails, fixture, spanwatch, stdout};
-
-const RECIPE: &str = r#"
-    rate = 0.006
-    warmup = 0.1
-    epochs = 5
-    batch_answers = 4
-    dropout = 0.02
-    pass_tokens = 200
-    [[data]]
-    files = ["train*.jsonl"]
-    [[data]]
-    files = ["held-out.jsonl"]
-    validation = 1
-"#;
-
-struct Lab(TempDir);
-
-impl Lab {
-    fn new() -> Self {
-        let (folder, rng) = (TempDir::new().unwrap(), &mut Rng::with_seed(1));
-        let words = ["the", "bridge", "opened", "in", "a", "day", "is", "long", "1931", "77"];
-        let mut text = |sentences: usize| {
-            let mut sentence = || [(); 6].map(|()| rng.choice(words).unwrap()).join(" ") + ".";
-            (0..sentences).map(|_| sentence()).collect::<Vec<_>>().join(" ")
-        };
-        for (name, prompts, sentences) in [("train.jsonl", 32, 2), ("held-out.jsonl", 4, 14)] {
-            let rows = (0..prompts).flat_map(|_| {
-                let prompt = text(sentences);
-                [text(sentences), text(1)].map(|answer| {
-                    let spans: Vec<_> =
-                        answer.match_indices("77").map(|(at, _)| [at, at + 2]).collect();
-                    json!({ "prompt": prompt, "answer": answer, "spans": spans })
-                })
-            });
-            write_rows(folder.path(), name, rows);
-        }
-        fs::write(folder.path().join("recipe.toml"), RECIPE).unwrap();
-        Self(folder)
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn train(&self, out: &str, base: &str, changes: &[&str]) -> Command {
-        let mut command = spanwatch();
-        command.args(["train", "--device", "cpu", "--threads", "1"]).arg(self.path("recipe.toml"));
-        command.arg("--out").arg(self.path(out)).arg(format!("--set=base={base}"));
-        command.args(changes.iter().map(|change| format!("--set={change}")));
-        command
-    }
-
-    /// Trains, and returns the record of the run.
-    fn trained(&self, out: &str, base: &str, changes: &[&str]) -> Value {
-        stdout(self.train(out, base, changes).output().unwrap());
-        serde_json::from_slice(&fs::read(self.path(out).join("training.json")).unwrap()).unwrap()
-    }
-}
 
 #[tokio::test]
 async fn a_tiny_model_learns_the_task_and_flags_it_in_a_live_server() {
@@ -165,6 +107,28 @@ fn a_killed_run_resumes_to_the_very_same_weights() {
 }
 
 #[test]
+fn a_run_that_an_earlier_release_saved_resumes_as_it_would_have_there() {
+    let (fixture, out) = (Path::new("tests/fixtures/stopped-run"), TempDir::new().unwrap());
+    let state = "training-state.safetensors";
+    fs::copy(fixture.join("out").join(state), out.path().join(state)).unwrap();
+    let mut command = spanwatch();
+    stdout(
+        command
+            .arg("train")
+            .arg(fixture.join("recipe.toml"))
+            .arg("--out")
+            .arg(out.path())
+            .output()
+            .unwrap(),
+    );
+    let record: Value =
+        serde_json::from_slice(&fs::read(out.path().join("training.json")).unwrap()).unwrap();
+    assert_eq!(record["epochs"].as_array().unwrap().len(), 4);
+    let mean_loss = record["epochs"][3]["loss"].as_f64().unwrap();
+    assert!((mean_loss - 0.514).abs() < 0.02, "{mean_loss}");
+}
+
+#[test]
 fn synthetic_and_edited_rows_join_each_epoch() {
     let lab = Lab::new();
     fs::write(lab.path("notes.txt"), "the bridge opened in 1931. the bridge is 40 day long.")
@@ -192,6 +156,10 @@ fn a_bad_recipe_is_named() {
         ("window=5000", "positions"),
         ("data[1].validation=0", "validation = 0.1"),
         ("data[0].files[0]=missing.jsonl", "no file matches"),
+        ("frozen_layers=9", "frozen_layers must be below"),
+        ("data[0].weight=-1", "weight must be from 0"),
+        ("evidence_weight=1", "no span has a truth"),
+        ("false_alarms.flag=0.1", "false_alarms"),
         ("base=./missing", "./missing"),
     ] {
         assert_fails(&mut lab.train("out", &fixture("xlm-roberta"), &[change]), &[cause]);

@@ -15,6 +15,19 @@ host = "lenient.test"
 policy = "enforce"
 block_threshold = 1
 [[routes]]
+host = "contradictions.test"
+policy = "enforce"
+block_threshold = 0.5
+contradictions_only = true
+[[routes]]
+host = "any-kind.test"
+policy = "enforce"
+block_threshold = 0.5
+[[routes]]
+host = "evidence.test"
+policy = "annotate"
+evidence = true
+[[routes]]
 host = "unsampled.test"
 policy = "enforce"
 sample_rate = 0

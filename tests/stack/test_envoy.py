@@ -178,10 +178,32 @@ def test_only_real_evidence_blocks(server, duplex, upstream, api):
 
 def test_a_flag_in_a_code_fence_or_under_the_block_threshold_passes(server, duplex, upstream):
     for answer, host in [(f"{GOOD}\n```\n{WRONG}\n```\n", "closed"), (FLAWED, "lenient")]:
-        assert check(server, answer)["spans"][0]["score"] > 0.9
+        report = check(server, answer)
+        assert report["spans"][0]["score"] > report["block_threshold"]
         upstream.plays(chunks(answer))
         with server.counts(RESPONSES, policy="enforce", result="flagged"):
             assert ask(duplex, "completions", True, **on(host)).texts == [answer]
+
+
+def test_a_route_can_block_contradictions_alone(duplex, upstream):
+    added = GOOD + " It also houses a famous collection of meteorites."
+    for answer, host, passed in [
+        (added, "any-kind", GOOD),
+        (added, "contradictions", added),
+        (FLAWED, "contradictions", GOOD),
+    ]:
+        upstream.plays(chunks(answer))
+        assert ask(duplex, "completions", True, **on(host)).texts == [passed]
+
+
+def test_annotations_have_the_kind_and_quote_the_evidence_only_if_the_route_asks(duplex, upstream):
+    upstream.plays(chunks(FLAWED))
+    [plain] = ask(f"{duplex}/annotate", "completions", True).notes[-1]["spans"]
+    [quoting] = ask(duplex, "completions", True, **on("evidence")).notes[-1]["spans"]
+    evidence = quoting.pop("evidence")
+    assert (evidence["context"], evidence["text"]) == (0, "The Café Zoë opened in 1889.")
+    assert plain["kind"] == quoting["kind"] == "SPAN_KIND_CONTRADICTED"
+    assert "evidence" not in plain
 
 
 @each_api

@@ -43,6 +43,10 @@ def test_flags_are_provisional_and_then_settle(server, page):
     expect(page.locator("mark:not(.settled)")).to_have_count(0)
     expect(page.locator("#lag")).to_contain_text("ms")
 
+    explanation = page.locator("#explanations li", has_text="1947")
+    expect(explanation.locator("small")).to_have_text("contradicted")
+    expect(explanation.locator("blockquote")).to_contain_text("1931")
+
     year = page.locator("mark", has_text="1947")
     tooltip = "mark => getComputedStyle(mark, '::after').content"
     assert year.evaluate(tooltip) == "none"
@@ -64,16 +68,17 @@ def test_each_example_shows_the_spans_of_check(server, page):
 def test_markup_stays_text_and_the_slider_checks_again(server, page):
     answer = '🔭 <b>It opened</b> in <img src=x onerror="oops()"> 1950.\n<script>oops()</script>'
     page.goto(server.url)
-    page.fill("#context", SOURCE)
+    context = f"<i>{SOURCE}</i>"
+    page.fill("#context", context)
     page.fill("#answer", answer)
     stream(page)
     for threshold in ["0.01", "0.99"]:
-        request = {"context": [SOURCE], "prompt": page.input_value("#question"), "answer": answer}
+        request = {"context": [context], "prompt": page.input_value("#question"), "answer": answer}
         spans = server.check(**request, threshold=float(threshold))["spans"]
         page.fill("#threshold", threshold)
         expect(page.locator("mark")).to_have_text([span["text"] for span in spans])
         assert page.text_content("#output") == answer
-        expect(page.locator("#output :not(mark, span)")).to_have_count(0)
+        expect(page.locator("#output :not(mark, span), #explanations :is(i, b, img)")).to_have_count(0)
 
 
 def test_it_asks_for_the_token(page, tmp_path):

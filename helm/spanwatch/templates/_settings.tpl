@@ -38,21 +38,21 @@
 {{- end }}
 
 {{/*
-The cache volume takes the place of the image's Hub cache. This points the built-in model at the image's
-copy of its base, so that it still starts with no network. It changes the map that it is given.
+The cache volume takes the place of the image's Hub cache. This points the built-in models at the image's
+copy of their base, so that they still start with no network. It changes the map that it is given.
 */}}
 {{- define "spanwatch.settings.useImageBase" -}}
-{{- $builtIn := "multilingual-base" -}}
+{{- $builtIn := list "multilingual-chat" "multilingual-base" -}}
 {{- $base := "/opt/spanwatch/base" -}}
 {{- $names := list -}}
 {{- range .models -}}
   {{- $names = append $names .name -}}
-  {{- if and (eq .source $builtIn) (not .base_model) -}}
+  {{- if and (has .source $builtIn) (not .base_model) -}}
     {{- $_ := set . "base_model" $base -}}
   {{- end -}}
 {{- end -}}
-{{- $default := coalesce .model (first $names) $builtIn -}}
-{{- if and (eq $default $builtIn) (not (has $default $names)) (not .base_model) -}}
+{{- $default := coalesce .model (first $names) (first $builtIn) -}}
+{{- if and (has $default $builtIn) (not (has $default $names)) (not .base_model) -}}
   {{- $_ := set . "base_model" $base -}}
 {{- end -}}
 {{- /* Whatever the models are, since a change to this key replaces the pods. */ -}}

@@ -35,6 +35,12 @@ impl<'a> FusedAttention<'a> {
         Ok(Self { isa, batch, cache: shape.map(view).transpose()?, _borrowed: PhantomData })
     }
 
+    /// A region that this kernel has filled, with its axes in the order that the others store.
+    pub fn by_slot(region: &Tensor) -> Result<Tensor, TchError> {
+        let (slots, layers, parts, heads, head_size) = region.size5()?;
+        region.f_view([layers, heads, parts, slots, head_size])?.f_permute([3, 0, 2, 1, 4])
+    }
+
     /// `own` is the batch's keys and values.
     fn segments(&self, layer: usize, own: [Heads; 2]) -> (Vec<cpu::Segment>, Vec<KeyRange>) {
         let (mut segments, mut ranges) = (Vec::new(), Vec::new());

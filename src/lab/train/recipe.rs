@@ -25,6 +25,7 @@ pub struct Recipe {
     pub lora_rank: Option<NonZeroU16>,
     frozen_layers: usize,
     pub labels: Labels,
+    pub teacher: Option<Teacher>,
     pub best_by: Criterion,
     pub false_alarms: Option<FalseAlarms>,
     pub seed: u32,
@@ -71,6 +72,14 @@ pub enum Criterion {
     AnswerF1,
     CharacterF1,
     Auroc,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Teacher {
+    pub model: String,
+    /// How much of each label its score replaces.
+    pub share: Share,
 }
 
 /// The share of clean held-out answers that may pass each threshold.
@@ -128,6 +137,7 @@ impl Default for Recipe {
             lora_rank: None,
             frozen_layers: 0,
             labels: Labels::Soft,
+            teacher: None,
             best_by: Criterion::CharacterF1,
             false_alarms: None,
             seed: 0,
@@ -233,8 +243,8 @@ mod tests {
     fn the_shipped_recipes_are_valid_and_the_docs_list_every_key() {
         let docs = include_str!("../../../docs/training.md");
         let mut count = 0;
-        for file in std::fs::read_dir("recipes").unwrap() {
-            let recipe = serde_json::json!(Recipe::read(&file.unwrap().path(), &[]).unwrap());
+        for file in glob::glob("recipes/**/*.toml").unwrap() {
+            let recipe = serde_json::json!(Recipe::read(&file.unwrap(), &[]).unwrap());
             let tables = [&recipe, &recipe["data"][0], &recipe["synthetic"][0]];
             for key in tables.iter().filter_map(|table| table.as_object()).flat_map(|it| it.keys())
             {

@@ -12,7 +12,7 @@ use crate::lab::data::Row;
 use crate::lab::metrics::{Figures, Grade, Prediction, Scores, fit_calibration};
 use crate::settings::Share;
 use crate::text::{Example, Token};
-use crate::training::Learner;
+use crate::training::Network;
 
 pub struct Validation {
     pub figures: Figures,
@@ -30,8 +30,8 @@ impl Scored<'_> {
     }
 }
 
-pub fn validate(learner: &Learner, plan: &Plan, recipe: &Recipe) -> Result<Validation> {
-    let rows = score(learner, plan, recipe.pass_tokens.get())?;
+pub fn validate(network: &Network, plan: &Plan, recipe: &Recipe) -> Result<Validation> {
+    let rows = score(network, plan, recipe.pass_tokens.get())?;
     let (calibration, thresholds) = match recipe.false_alarms {
         Some(rates) => calibrate(&rows, rates)?,
         None => Default::default(),
@@ -40,7 +40,7 @@ pub fn validate(learner: &Learner, plan: &Plan, recipe: &Recipe) -> Result<Valid
     Ok(Validation { figures: Figures::new(&Vec::from_iter(grades)), calibration, thresholds })
 }
 
-fn score<'a>(learner: &Learner, plan: &'a Plan, pass_tokens: usize) -> Result<Vec<Scored<'a>>> {
+fn score<'a>(network: &Network, plan: &'a Plan, pass_tokens: usize) -> Result<Vec<Scored<'a>>> {
     let mut examples = Vec::<Example>::new();
     for example in plan.validation.iter().map(|(_, encoded)| &encoded.example) {
         let open = examples.last_mut().filter(|last| last.ids.len() < pass_tokens);
@@ -49,7 +49,7 @@ fn score<'a>(learner: &Learner, plan: &'a Plan, pass_tokens: usize) -> Result<Ve
         }
     }
     let passes = pack(&examples, pass_tokens, |example| example.ids.len());
-    let log_odds = passes.iter().map(|pass| learner.predict(pass)).collect::<Result<Vec<_>>>()?;
+    let log_odds = passes.iter().map(|pass| network.predict(pass)).collect::<Result<Vec<_>>>()?;
     let mut log_odds = log_odds.into_iter().flatten();
     let scored = plan.validation.iter().map(|(row, encoded)| {
         Scored(row, zip(encoded.tokens.iter().cloned(), &mut log_odds).collect())
@@ -71,5 +71,5 @@ fn calibrate(rows: &[Scored], rates: FalseAlarms) -> Result<(Calibration, Thresh
             .context("false_alarms needs clean rows that are held out")
     };
     let (flag, provisional, block) = (at(rates.flag)?, at(rates.provisional)?, at(rates.block)?);
-    Ok((calibration, Thresholds { flag, provisional, block }))
+    Ok((calibration, Thresholds { flag, provisional: Some(provisional), block }))
 }

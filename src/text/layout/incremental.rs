@@ -25,7 +25,7 @@ pub enum Windows {
 /// The sizes that a detector was trained with: `incremental` in its `spanwatch.json`.
 ///
 /// They are read as `u16`, so that no file can make the sums below overflow.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct IncrementalLayout {
     /// Tokens in one prompt window, its two special tokens included.

@@ -8,6 +8,7 @@ use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub const BASE: &str = "multilingual-base";
 pub const ENGLISH: &str = "detectors/english-base";
 /// The one token whose embedding overflows, and so gives NaN.
 pub const POISON: &str = "☠";
@@ -25,10 +26,12 @@ pub struct Shape {
     pub spare_mib: usize,
     pub intermediate: usize,
     pub window: usize,
+    pub has_kind_head: bool,
 }
 
 impl Shape {
-    pub const SMALLEST: Self = Self { spare_mib: 0, intermediate: 2 * HIDDEN, window: 16 };
+    pub const SMALLEST: Self =
+        Self { spare_mib: 0, intermediate: 2 * HIDDEN, window: 16, has_kind_head: false };
 
     fn positions(self) -> usize {
         self.window + 64
@@ -206,6 +209,9 @@ fn shapes(vocabulary: usize, shape: Shape) -> Vec<(String, Vec<usize>)> {
         module(&name("intermediate.dense"), &[shape.intermediate, HIDDEN]);
         module(&name("output.dense"), &[HIDDEN, shape.intermediate]);
         module(&name("output.LayerNorm"), &[HIDDEN]);
+    }
+    if shape.has_kind_head {
+        module("kind_classifier", &[2, HIDDEN]);
     }
     shapes
 }
