@@ -35,13 +35,6 @@ enum Role {
     Document,
 }
 
-/// Which of the model's own earlier words count as evidence. By default, as on a route, none do.
-#[derive(Clone, Copy, Default)]
-struct OwnWords {
-    turns: bool,
-    calls: bool,
-}
-
 impl Conversation {
     /// `None` if the file does not begin with one. An answer with a broken slot is left out with a
     /// warning, since models write these files.
@@ -90,7 +83,7 @@ impl Conversation {
     /// To measure on: each answer as it stands, and with at least one slot switched. The rows are
     /// the same each time.
     pub fn rows(&self) -> Vec<Row> {
-        self.draw(OwnWords::default(), &mut Rng::with_seed(self.hash()), |slots, rng| {
+        self.draw(false, &mut Rng::with_seed(self.hash()), |slots, rng| {
             let mut draws =
                 repeat_with(|| Vec::from_iter((0..slots).map(|_| rng.f64() < ERROR_RATE)));
             let wrong = draws.find(|switched| slots == 0 || switched.contains(&true));
@@ -100,7 +93,7 @@ impl Conversation {
 
     /// To train on: each answer twice, with every slot right in one row and wrong in the other.
     pub fn twins(&self, rng: &mut Rng) -> Vec<Row> {
-        self.draw(OwnWords { turns: rng.bool(), calls: rng.bool() }, rng, |slots, rng| {
+        self.draw(rng.bool(), rng, |slots, rng| {
             let switched = Vec::from_iter((0..slots).map(|_| rng.bool()));
             [switched.iter().map(|is_wrong| !is_wrong).collect(), switched]
         })
@@ -119,14 +112,14 @@ impl Conversation {
         Sha256::digest(&self.id)[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 
-    /// `switch` gives two choices among an answer's slots.
+    /// `assistant_turns` is as on a route. `switch` gives two choices among an answer's slots.
     fn draw(
         &self,
-        own_words: OwnWords,
+        assistant_turns: bool,
         rng: &mut Rng,
         switch: impl Fn(usize, &mut Rng) -> [Vec<bool>; 2],
     ) -> Vec<Row> {
-        let (like, mut rows) = (self.without_answer(own_words), Vec::new());
+        let (like, mut rows) = (self.without_answer(assistant_turns), Vec::new());
         for answer in &self.answers {
             let mut choices = switch(answer.slot_count(), rng).to_vec();
             choices.dedup();
@@ -140,8 +133,8 @@ impl Conversation {
     }
 
     /// The evidence is read from a request by the gateways' own code.
-    fn without_answer(&self, own_words: OwnWords) -> Row {
-        let evidence = Evidence::read(&self.request(own_words), own_words.turns);
+    fn without_answer(&self, assistant_turns: bool) -> Row {
+        let evidence = Evidence::read(&self.request(), assistant_turns);
         let Evidence { sources: mut context, mut turns, .. } = evidence.unwrap_or_default();
         let prompt = turns.pop().unwrap_or_default();
         context.append(&mut turns);
@@ -149,16 +142,15 @@ impl Conversation {
         Row { prompt, context, language, task, split: self.split().into(), ..Row::default() }
     }
 
-    fn request(&self, own_words: OwnWords) -> Value {
-        let messages = self.parts.iter().filter_map(|(role, text)| {
+    fn request(&self) -> Value {
+        let messages = self.parts.iter().map(|(role, text)| {
             let role = match role {
                 Role::System => "system",
                 Role::User => "user",
                 Role::Assistant => "assistant",
-                Role::Call if !own_words.calls => return None,
                 Role::Call | Role::Tool | Role::Document => "tool",
             };
-            Some(json!({ "role": role, "content": text }))
+            json!({ "role": role, "content": text })
         });
         json!({ "messages": Vec::from_iter(messages) })
     }
