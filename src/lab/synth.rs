@@ -68,7 +68,9 @@ impl Synthesizer {
         }
         let files_for = |kind| if is_wanted(kind) { &material[..] } else { &[] };
         let needs_collections = kinds.is_empty()
-            || [Kind::Passage, Kind::NearMiss, Kind::Record].into_iter().any(is_wanted);
+            || [Kind::Passage, Kind::NearMiss, Kind::Misplaced, Kind::Record]
+                .into_iter()
+                .any(is_wanted);
         Ok(Self {
             kinds: kinds.to_vec(),
             collections: if needs_collections {
@@ -108,7 +110,7 @@ impl Synthesizer {
 
     fn of_kind(&self, kind: Kind, rng: &mut Rng) -> Option<Vec<Row>> {
         let (draft, language) = match kind {
-            Kind::Passage | Kind::NearMiss | Kind::Record => {
+            Kind::Passage | Kind::NearMiss | Kind::Misplaced | Kind::Record => {
                 let fits = |material: &Material| {
                     matches!(material, Material::Records(_)) == (kind == Kind::Record)
                 };

@@ -121,3 +121,20 @@ fn a_translated_number_is_labelled_exactly_if_the_evidence_lacks_it() {
     }
     assert!(counts.iter().all(|&count| count > 100), "{counts:?}");
 }
+
+#[test]
+fn a_misplaced_number_is_one_that_the_evidence_has() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("notes.txt");
+    let text =
+        "The old tower on the cape was built in 1874. It stands 31 metres above the harbour.";
+    fs::write(&file, text).unwrap();
+    let made = rows(synth(&file).args(["--kinds", "misplaced"]));
+    let labelled =
+        made.iter().filter_map(|row| Some((row["answer"].as_str()?, row["spans"].get(0)?)));
+    let wrong = Vec::from_iter(labelled.map(|(answer, span)| match span["truth"].as_str() {
+        Some("1874") => answer.contains("in 31"),
+        _ => answer.contains("1874 metres"),
+    }));
+    assert_eq!(wrong, vec![true; made.len() / 2]);
+}

@@ -14,6 +14,8 @@ pub enum Kind {
     Passage,
     /// A sentence of a text, with a number that is right or almost
     NearMiss,
+    /// A sentence of a text, with its own number or another from nearby
+    Misplaced,
     /// The fields of a JSON record, in sentences
     Record,
     /// Sentences of a text, against the same text in another language
@@ -37,7 +39,7 @@ impl Kind {
     pub(super) fn material(self) -> Option<&'static str> {
         match self {
             Self::Passage => Some("text"),
-            Self::NearMiss => Some("text that has numbers"),
+            Self::NearMiss | Self::Misplaced => Some("text that has numbers"),
             Self::Record => Some("JSON records"),
             Self::Translation => Some("paragraphs that share a para_id"),
             Self::Snippet => Some("labelled rows with faithful answers"),

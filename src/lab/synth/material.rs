@@ -96,6 +96,9 @@ impl Collection {
             Material::Passages(all) if kind == Kind::NearMiss => {
                 passages::near_miss(rng.choice(all)?, rng)
             }
+            Material::Passages(all) if kind == Kind::Misplaced => {
+                passages::misplaced(rng.choice(all)?, rng)
+            }
             Material::Passages(all) => passages::draft(all, &self.names, words, rng),
         }
     }

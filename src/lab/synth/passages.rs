@@ -94,6 +94,20 @@ pub fn near_miss(passage: &Passage, rng: &mut Rng) -> Option<Draft> {
     Some(draft)
 }
 
+/// Two sentences, and one of them twice: as it is, and with a number that the two use for something
+/// else. Finding a number somewhere in the evidence is then not enough.
+pub fn misplaced(passage: &Passage, rng: &mut Rng) -> Option<Draft> {
+    let pair = rng.choice(Vec::from_iter(passage.sentences.windows(2)))?;
+    let (text, sentence) = (pair.join(" "), loosen(rng.choice(pair)?, rng));
+    let old = rng.choice(Vec::from_iter(facts::numbers(&sentence)))?;
+    let rivals = facts::numbers(&text).filter(|it| facts::occurrences(&sentence, it).is_empty());
+    let new = rng.choice(Vec::from_iter(rivals))?;
+    let mut wrong = Answer::faithful(&sentence);
+    wrong.replace(old, new, Some(Fault::contradicts(old)));
+    let answers = vec![Answer::faithful(&sentence), wrong];
+    Some(Draft { context: vec![text], prompt: String::new(), answers })
+}
+
 pub fn retell(known: &[String], missing: &[String], rng: &mut Rng) -> Answer {
     let count = rng.usize(1..=3);
     let mut chosen: Vec<_> = sample(rng, known, count).into_iter().map(|it| (it, false)).collect();
