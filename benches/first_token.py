@@ -1,4 +1,4 @@
-"""The time to first token through Envoy with spanwatch observing, beside Envoy without it.
+"""The time to first token with spanwatch observing, in Envoy and as a proxy, beside that without it.
 
 Run it in the environment of `make test-stack`, with TEST_BINARY set to the binary.
 """
@@ -17,7 +17,7 @@ from chats import CLEAN, SOURCE, chunks, request
 from gateways import HTTP, envoy, spanwatch
 from upstream import scripted_upstream
 
-ROUNDS, WARM_UP = 50, 3
+ROUNDS, WARM_UP = 100, 3
 # About the 600 tokens of the standard workload.
 BODY = request("completions", " ".join([SOURCE] * 28)) | {"stream": True}
 
@@ -45,15 +45,16 @@ def first_token_ms(url: str) -> float:
 
 def main() -> None:
     with ExitStack() as stack:
-        server = stack.enter_context(spanwatch())
         upstream = stack.enter_context(scripted_upstream())
+        server = stack.enter_context(spanwatch(upstream=upstream.url))
         # Without a pause, the whole response would be written before the client reads any.
         upstream.plays(chunks(CLEAN), seconds_apart=0.001)
         urls = {
             mode: stack.enter_context(envoy(file, upstream.port, server.grpc_port, edit))
             for mode, (file, edit) in MODES.items()
         }
-        times: dict[str, list[float]] = {mode: [] for mode in MODES}
+        urls |= {"The LLM alone": upstream.url, "spanwatch proxy": server.proxy_url}
+        times: dict[str, list[float]] = {mode: [] for mode in urls}
         for _ in range(WARM_UP + ROUNDS):
             for mode, url in urls.items():
                 times[mode].append(first_token_ms(url))
@@ -61,8 +62,10 @@ def main() -> None:
                 server.process.until(lambda: server.metric("streams_open") == 0)
                 time.sleep(0.05)
         assert server.metric("gateway_responses_total", result="unchecked") == 0
-    alone = statistics.median(times["Envoy alone"][WARM_UP:])
     for mode, all_times in times.items():
+        alone = statistics.median(
+            times["Envoy alone" if mode in MODES else "The LLM alone"][WARM_UP:]
+        )
         kept = all_times[WARM_UP:]
         median, p90 = statistics.median(kept), statistics.quantiles(kept, n=10)[-1]
         print(

@@ -3,6 +3,7 @@
 
 mod access;
 mod admin;
+mod blocking;
 mod gateway;
 mod grpc;
 mod http;

@@ -3,108 +3,183 @@
 //! Providers add fields all the time, so JSON is read as values, and what is unknown is kept.
 
 mod completions;
+mod escapes;
 mod evidence;
 mod frames;
+pub mod json;
 mod messages;
 mod responses;
+mod transcript;
+mod unknown;
+mod unseen;
 
 use serde::Serialize;
 use serde_json::Value;
 
+pub use escapes::unescape;
 pub use evidence::Evidence;
-pub use frames::{Event, Frame, Splitter};
+pub use frames::{DONE_EVENT, Data, Frame, Splitter};
+use json::kind;
+pub use unknown::holds_text;
 
-/// Which of a response's answers a text belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Completions,
+    Responses,
+    Messages,
+}
+
+impl Api {
+    /// The API whose answers a request with this method and path gets.
+    pub fn of_request(method: &str, path: &str) -> Option<Self> {
+        let path = path.split('?').next()?.trim_end_matches('/');
+        let collection = match method {
+            "POST" => path,
+            // A stored or background response is fetched by its id.
+            "GET" => path.rsplit_once('/')?.0,
+            _ => return None,
+        };
+        if collection.ends_with("/chat/completions") {
+            Some(Self::Completions)
+        } else if collection.ends_with("/responses") {
+            Some(Self::Responses)
+        } else {
+            let is_anthropic = method == "POST" && !path.contains("/threads/");
+            (is_anthropic && collection.ends_with("/messages")).then_some(Self::Messages)
+        }
+    }
+
+    /// The API that a POST's body resembles, for a path that names none, such as a cloud's own.
+    /// `path` is empty if the gateway does not tell it.
+    pub fn of_body(body: &Value, path: &str) -> Option<Self> {
+        if ["token", "/threads"].iter().any(|word| path.contains(word)) {
+            // These take messages, but generate nothing.
+            None
+        } else if body["messages"].is_array() {
+            let is_anthropic = !body["system"].is_null() || !body["anthropic_version"].is_null();
+            Some(if is_anthropic { Self::Messages } else { Self::Completions })
+        } else {
+            // Embeddings and moderations take an `input` too.
+            (path.is_empty() && !body["input"].is_null()).then_some(Self::Responses)
+        }
+    }
+
+    /// A gateway may translate between APIs, so this comes before what the request says.
+    pub fn of_payload(payload: &Value) -> Option<Self> {
+        if completions::owns(payload) {
+            Some(Self::Completions)
+        } else if responses::owns(payload) {
+            Some(Self::Responses)
+        } else {
+            messages::owns(payload).then_some(Self::Messages)
+        }
+    }
+
+    pub fn format(self) -> Box<dyn Format> {
+        match self {
+            Self::Completions => Box::<completions::Completions>::default(),
+            Self::Responses => Box::<responses::Responses>::default(),
+            Self::Messages => Box::<messages::Messages>::default(),
+        }
+    }
+}
+
+/// Where a text or a tool call stands in a response.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {
+    /// Only Chat Completions has more than one.
+    #[serde(skip)]
+    pub choice: u64,
     /// Of the choice, the content block or the output item.
     pub index: u64,
     /// Of the part within an output item.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_index: Option<u64>,
+    /// Of the tool call within a choice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_index: Option<u64>,
 }
 
-impl From<u64> for Place {
-    fn from(index: u64) -> Self {
-        Self { index, content_index: None }
+impl Place {
+    pub fn of_choice(index: u64) -> Self {
+        Self { choice: index, index, ..Self::default() }
+    }
+
+    /// A content block or an output item.
+    pub fn of_block(index: u64) -> Self {
+        Self { index, ..Self::default() }
     }
 }
 
-pub type Texts<'a> = Vec<(Place, &'a mut String)>;
+#[derive(Clone, Debug, PartialEq)]
+pub struct Text {
+    pub place: Place,
+    pub text: String,
+}
 
-/// One API's responses. A payload is a whole response, or one event of a stream.
+/// What a payload means, whichever API wrote it. Reasoning and refusals give none.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// More of an answer.
+    Text(Text),
+    /// More of a tool call. The name is empty in all pieces but one.
+    Call {
+        place: Place,
+        name: String,
+        arguments: String,
+    },
+    CallEnd(Place),
+    /// The text of this choice stops here, and any that follows begins anew.
+    Break(u64),
+    /// This choice has nothing more.
+    End(u64),
+    /// Something that may be an answer, in a place or a medium that we cannot check.
+    Unknown,
+    /// The provider has failed.
+    Error,
+}
+
+/// One API's reader and writer, for one response. A payload is a whole response, or one event of a
+/// stream.
 pub trait Format: Send {
-    /// The answer text in a payload. Reasoning, refusals and tool calls are none.
-    fn texts<'a>(&self, payload: &'a mut Value) -> Texts<'a>;
+    fn read(&mut self, payload: &Value) -> Vec<Event>;
 
-    /// The answers that an event ends.
-    fn endings(&self, event: &Value) -> Vec<Place>;
-
-    /// Makes a payload agree with its texts, which have been cut short at these places. Log
-    /// probabilities, for one, would spell out the rest.
-    fn mend(&self, payload: &mut Value, cut: &[Place]);
-
-    /// Remembers what [`Self::filtered_ending`] needs of an event that the client has been sent.
+    /// Tells the writer of an event that the client has been sent.
     fn note_sent(&mut self, event: &Value);
 
-    /// The events with which the provider's own content filter would end the stream here.
-    fn filtered_ending(&self) -> Vec<Event>;
+    /// The events that add `text` to the stream that the client has.
+    fn write_text(&mut self, text: &Text) -> Vec<Value>;
+
+    /// The events with which the provider's own content filter would end that stream.
+    fn write_filtered(&mut self) -> Vec<Value>;
+
+    /// Ends a choice of a whole response as that filter would, with `last` in place of what stood
+    /// there.
+    fn cut(&self, whole: &mut Value, last: &Text);
+
+    /// A whole response of which that filter has left nothing.
+    fn blank(&self) -> Value;
 }
 
-/// A gateway may translate between APIs, so a request says nothing of its response's format.
-pub fn recognize(payload: &Value) -> Option<Box<dyn Format>> {
-    if completions::owns(payload) {
-        Some(Box::<completions::Completions>::default())
-    } else if responses::owns(payload) {
-        Some(Box::<responses::Responses>::default())
-    } else if messages::owns(payload) {
-        Some(Box::<messages::Messages>::default())
-    } else {
-        None
+pub fn is_error(payload: &Value) -> bool {
+    let error = &payload["error"];
+    matches!(kind(payload), "error" | "response.failed")
+        || payload["object"] == "error"
+        || error.as_object().is_some_and(|error| !error.is_empty())
+        || error.as_str().is_some_and(|error| !error.is_empty())
+}
+
+/// Some errors repeat the answer so far, or carry its last piece.
+pub fn remove_answers(error: &mut Value) {
+    for pointer in ["/choices", "/output", "/response/output"] {
+        if let Some(Value::Array(answers)) = error.pointer_mut(pointer) {
+            answers.clear();
+        }
     }
-}
-
-/// Unlike indexing, this does not panic on a value that is no object.
-pub fn set(object: &mut Value, key: &str, value: impl Into<Value>) {
-    if let Some(object) = object.as_object_mut() {
-        object.insert(key.into(), value.into());
+    json::remove(error, &["output_text"]);
+    if let Some(response) = error.get_mut("response") {
+        json::remove(response, &["output_text"]);
     }
-}
-
-fn remove(object: &mut Value, keys: &[&str]) {
-    if let Some(object) = object.as_object_mut() {
-        object.retain(|key, _| !keys.contains(&key.as_str()));
-    }
-}
-
-fn kind(object: &Value) -> &str {
-    object["type"].as_str().unwrap_or_default()
-}
-
-fn number(object: &Value, key: &str) -> u64 {
-    object[key].as_u64().unwrap_or_default()
-}
-
-fn list<'a>(object: &'a Value, key: &str) -> &'a [Value] {
-    object[key].as_array().map_or(&[], Vec::as_slice)
-}
-
-fn list_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut [Value] {
-    object.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
-}
-
-fn string_mut<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut String> {
-    match object.get_mut(key)? {
-        Value::String(text) => Some(text),
-        _ => None,
-    }
-}
-
-/// Drops what follows `index` in the list under `key`, and returns the entry that is then last.
-fn end_list_at<'a>(object: &'a mut Value, key: &str, index: u64) -> Option<&'a mut Value> {
-    let entries = object.get_mut(key)?.as_array_mut()?;
-    entries.truncate(index as usize + 1);
-    entries.last_mut()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod device;
 mod doctor;
 mod eval;
 mod json;
+mod serve;
 mod train;
 
 use std::io;
@@ -20,17 +21,18 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::device::exit_at_once;
+use crate::Settings;
 use crate::settings::{Flag, Layers, LogFormat};
 use crate::telemetry::start_logging;
-use crate::{Settings, api};
 
 /// Flags the spans of a streaming LLM answer that its prompt does not support.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
     /// Serve gRPC, HTTP and gateways
-    Serve(Serve),
+    Serve(serve::Serve),
+    /// Serve, and also check what passes between clients and an OpenAI- or Anthropic-compatible API
+    Proxy(serve::Proxy),
     /// Check one answer, or a file of them
     Check(Box<check::Check>),
     /// Download the models' files, so that they can start offline
@@ -48,21 +50,6 @@ enum Command {
     /// Make labelled answers
     #[command(subcommand)]
     Data(Box<data::Data>),
-}
-
-#[derive(Args)]
-struct Serve {
-    #[command(flatten)]
-    engine: EngineFlags,
-    /// Address for gRPC: HOST:PORT or unix:PATH [default: 127.0.0.1:50051]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
-    /// Address for the HTTP API, the playground, metrics and probes [default: 127.0.0.1:9090]
-    #[arg(long, value_name = "ADDR")]
-    http_listen: Option<String>,
-    /// Address for the admin service, or off [default: 127.0.0.1:50052]
-    #[arg(long, value_name = "ADDR")]
-    admin_listen: Option<String>,
 }
 
 #[derive(Args)]
@@ -121,24 +108,8 @@ pub fn main() -> ExitCode {
 #[tokio::main]
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve(Serve { engine, listen, http_listen, admin_listen }) => {
-            let layers = engine.layers(&[
-                ("listen", listen),
-                ("http_listen", http_listen),
-                ("admin_listen", admin_listen),
-            ])?;
-            let settings = layers.settings()?;
-            start_logging(settings.log_level, settings.log_format)?;
-            let is_logged = settings.log_format == LogFormat::Json;
-            match api::serve(settings, layers).await {
-                Ok(_instance) => exit_at_once(0),
-                Err(error) if is_logged => {
-                    tracing::error!(cause = format!("{error:#}"), "cannot serve");
-                    exit_at_once(1)
-                }
-                Err(error) => Err(error),
-            }
-        }
+        Command::Serve(serve) => serve.run().await,
+        Command::Proxy(proxy) => proxy.run().await,
         Command::Check(check) => {
             start_logging(LevelFilter::WARN, LogFormat::Text)?;
             check.run().await

@@ -7,6 +7,7 @@
 
 // Data flows one way: api → session → engine → model → encoder → device.
 mod api;
+mod arguments;
 mod chat;
 mod checkpoint;
 mod cli;
@@ -17,6 +18,7 @@ mod engine;
 mod files;
 mod lab;
 mod model;
+mod policy;
 pub mod proto;
 mod session;
 mod settings;

@@ -6,6 +6,7 @@ mod models;
 mod route;
 mod seconds;
 mod share;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -27,6 +28,7 @@ pub(crate) use models::ModelSet;
 pub(crate) use route::{Policy, Route, Target};
 pub(crate) use seconds::Seconds;
 pub(crate) use share::Share;
+pub(crate) use upstream::Upstream;
 
 use crate::checkpoint::{AllowedSources, ModelSpec};
 use crate::device::{DeviceChoice, Devices, Precision};
@@ -50,6 +52,9 @@ pub struct Settings {
     pub(crate) http_api: bool,
     pub(crate) playground: bool,
     pub(crate) routes: Vec<Route>,
+    pub(crate) default_policy: Policy,
+    pub(crate) upstream: Option<Upstream>,
+    pub(crate) proxy_listen: String,
 
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) tls_cert: Option<PathBuf>,
@@ -119,6 +124,9 @@ impl Default for Settings {
             http_api: true,
             playground: true,
             routes: Vec::new(),
+            default_policy: Policy::Observe,
+            upstream: None,
+            proxy_listen: "127.0.0.1:8787".into(),
             token_file: None,
             tls_cert: None,
             tls_key: None,

@@ -12,7 +12,7 @@ use metrics::{counter, gauge, histogram};
 
 pub use catalog::{ModelState, Present, install};
 pub use ending::{COMPLETED, Failure};
-pub use log::start_logging;
+pub use log::{start_buffered_logging, start_logging};
 
 use crate::proto::Coverage;
 use catalog::*;

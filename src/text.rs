@@ -14,6 +14,7 @@ mod provisional;
 mod sentences;
 mod spans;
 mod template;
+mod think;
 mod tokenizer;
 
 pub use fences::Fences;
@@ -31,4 +32,5 @@ pub use provisional::ProvisionalFlags;
 pub use sentences::{Cutter, is_word_boundary, sentences, stable_prefix, words};
 pub use spans::{CharacterScores, Flag};
 pub use template::Template;
+pub use think::{Piece, ThinkTags};
 pub use tokenizer::{Token, TokenizeError, Tokenizer};

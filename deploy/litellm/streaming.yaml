@@ -10,17 +10,18 @@ guardrails:
   - guardrail_name: observe
     litellm_params:
       guardrail: spanwatch_guardrail.Spanwatch
-      mode: post_call
+      # With pre_call, the prompt is encoded while the LLM thinks.
+      mode: [pre_call, post_call]
       api_base: os.environ/SPANWATCH_ADDRESS
   - guardrail_name: annotate
     litellm_params:
       guardrail: spanwatch_guardrail.Spanwatch
-      mode: post_call
+      mode: [pre_call, post_call]
       api_base: os.environ/SPANWATCH_ADDRESS
       route: annotate
   - guardrail_name: enforce
     litellm_params:
       guardrail: spanwatch_guardrail.Spanwatch
-      mode: post_call
+      mode: [pre_call, post_call]
       api_base: os.environ/SPANWATCH_ADDRESS
       route: enforce

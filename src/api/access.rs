@@ -35,6 +35,7 @@ pub struct Peer {
 pub struct Access {
     files: Arc<Files>,
     credentials: Arc<RwLock<Credentials>>,
+    asks_for_token: bool,
 }
 
 impl Access {
@@ -42,11 +43,16 @@ impl Access {
     pub fn start(files: Files) -> Result<Self> {
         let texts = files.read()?;
         let credentials = Arc::new(RwLock::new(files.credentials(&texts)?));
-        let access = Self { files: Arc::new(files), credentials };
+        let access = Self { files: Arc::new(files), credentials, asks_for_token: true };
         if texts != Texts::default() {
             tokio::spawn(access.clone().reload(texts));
         }
         Ok(access)
+    }
+
+    /// For a listener whose clients' tokens are meant for another server.
+    pub fn without_token(&self) -> Self {
+        Self { asks_for_token: false, ..self.clone() }
     }
 
     pub fn tls(&self) -> Option<TlsAcceptor> {
@@ -54,7 +60,7 @@ impl Access {
     }
 
     pub fn has_token(&self) -> bool {
-        self.credentials.read().token.is_some()
+        self.asks_for_token && self.credentials.read().token.is_some()
     }
 
     /// Puts the gRPC services that `routes` has so far behind the checks.
@@ -93,7 +99,10 @@ impl Access {
 
     fn accepts(&self, token: &str) -> bool {
         let expected = &self.credentials.read().token;
-        expected.as_ref().is_none_or(|expected| token.as_bytes().ct_eq(expected.as_bytes()).into())
+        expected
+            .as_ref()
+            .filter(|_| self.asks_for_token)
+            .is_none_or(|expected| token.as_bytes().ct_eq(expected.as_bytes()).into())
     }
 
     async fn reload(self, first: Texts) -> Result<()> {

@@ -1,11 +1,11 @@
-//! Checks a gateway's traffic by its routes' policies. Envoy and LiteLLM each have an adapter.
+//! Carries a gateway's traffic to [`crate::policy`], and that one's commands to the model. Envoy,
+//! LiteLLM and our own proxy each have an adapter.
 
-mod answer;
+mod exchange;
 pub mod ext_proc;
 pub mod litellm;
-mod relay;
-mod request;
-mod review;
+pub mod proxy;
+mod scorer;
 
 use std::sync::Arc;
 
@@ -13,10 +13,12 @@ use tonic::Status;
 
 use super::instance::Instance;
 use crate::Settings;
+use crate::policy::ChatRequest;
 use crate::settings::{Policy, Route, Target};
 use crate::telemetry::gateway::{Fate, Gap, Via, count_response};
-use request::ChatRequest;
-use review::Review;
+
+/// The gRPC metadata or the header that names a route.
+const ROUTE_KEY: &str = "x-spanwatch-route";
 
 pub struct Gateway {
     instance: Arc<Instance>,
@@ -27,12 +29,13 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(instance: Arc<Instance>, settings: &Settings) -> Arc<Self> {
-        let routes = settings.routes.iter().cloned().chain([Route::default()]).map(Arc::new);
+        let last = Route::with_policy(settings.default_policy);
+        let routes = settings.routes.iter().cloned().chain([last]).map(Arc::new);
         let byte_limit = settings.max_message_bytes();
         Arc::new(Self { instance, routes: routes.collect(), byte_limit })
     }
 
-    /// A request that has no evidence yet. An unknown route name is an error, since it would turn
+    /// A request whose body is still to come. An unknown route name is an error, since it would turn
     /// `enforce` off.
     fn admit(&self, via: Via, target: Target<'_>, request_id: &str) -> Result<ChatRequest, Status> {
         let is_named = |route: &Arc<Route>| route.name.as_deref() == Some(target.name);
@@ -42,17 +45,6 @@ impl Gateway {
             return Err(misconfigured(via, Policy::Observe, cause));
         };
         Ok(ChatRequest::new(via, Arc::clone(route), request_id))
-    }
-
-    /// `None` if the response is to pass unchecked, which is then counted.
-    fn review(&self, chat: ChatRequest) -> Option<Review> {
-        match chat.evidence {
-            Err(gap) if !chat.is_sampled() || !chat.fails_closed() => {
-                chat.pass(gap);
-                None
-            }
-            _ => Some(Review::new(chat, self.instance.verifier().cloned())),
-        }
     }
 }
 

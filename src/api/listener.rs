@@ -16,6 +16,7 @@ use axum::{BoxError, Extension, Router};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -80,6 +81,7 @@ impl fmt::Display for Listener {
 struct Connections {
     http: auto::Builder<TokioExecutor>,
     routes: Router,
+    idle_timeout: Duration,
     max_age: Duration,
     grace: Duration,
     stop: CancellationToken,
@@ -102,10 +104,23 @@ impl Connections {
             .max_pending_accept_reset_streams(settings.max_streams.get() as usize);
         let max_age = seconds(settings.max_connection_seconds.unwrap_or(NonZeroU32::MAX));
         let grace = seconds(settings.max_stream_seconds) + LAST_WORD;
-        Self { http, routes, max_age, grace, stop }
+        Self {
+            http,
+            routes,
+            idle_timeout: seconds(settings.idle_timeout_seconds),
+            max_age,
+            grace,
+            stop,
+        }
     }
 
     async fn serve(&self, stream: Stream, tls: Option<TlsAcceptor>) -> Result<(), BoxError> {
+        if let Either::Left(tcp) = &stream {
+            // hyper's timers cover neither a client that reads nothing, nor one that never begins.
+            SockRef::from(tcp).set_tcp_user_timeout(Some(self.idle_timeout + LAST_WORD))?;
+            let begun = self.stop.run_until_cancelled(timeout(self.idle_timeout, tcp.readable()));
+            begun.await.ok_or("the server stops")???;
+        }
         match (stream, tls) {
             (Either::Left(stream), Some(tls)) => {
                 let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;

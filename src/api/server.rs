@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::Router;
 use axum::middleware::map_request;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, join};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -18,7 +18,7 @@ use tonic::service::Routes;
 use tonic_reflection::server::Builder as ReflectionBuilder;
 
 use super::access::{Access, Files};
-use super::gateway::{Gateway, ext_proc};
+use super::gateway::{Gateway, ext_proc, proxy};
 use super::instance::Instance;
 use super::limiter::CallLimiter;
 use super::listener::Listener;
@@ -43,7 +43,19 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     let grpc = Listener::bind(&settings.listen, "listen", access.clone()).await?;
     let http = Listener::bind(&settings.http_listen, "http_listen", access.clone()).await?;
     let admin = admin::bind(&settings).await?;
-    tracing::info!(%grpc, %http, admin = admin.as_ref().map(tracing::field::display), "listening");
+    let proxy = settings
+        .upstream
+        .as_ref()
+        .map(|_| Listener::bind(&settings.proxy_listen, "proxy_listen", access.without_token()));
+    let proxy = OptionFuture::from(proxy).await.transpose()?;
+    tracing::info!(
+        %grpc,
+        %http,
+        admin = admin.as_ref().map(display),
+        proxy = proxy.as_ref().map(display),
+        upstream = settings.upstream.as_ref().map(display),
+        "listening"
+    );
 
     let (health, health_service) = tonic_health::server::health_reporter();
     let instance = Arc::new(Instance::new(health, CallLimiter::new(&settings)).await);
@@ -52,17 +64,26 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     let grpc_routes = Routes::from(access.guard_grpc(grpc_routes));
     let grpc_routes = grpc_routes.add_service(health_service).into_axum_router();
     let admin_routes = admin_routes(&instance)?;
+    let proxy_routes = settings
+        .upstream
+        .clone()
+        .map(|upstream| proxy::routes(Arc::clone(&gateway), upstream, &settings));
     let http_routes = http::routes(&instance, gateway, &access, metrics, &settings);
 
-    // HTTP stops after gRPC, so that probes and scrapes are answered while calls drain.
+    // HTTP stops last, so that probes and scrapes are answered while calls drain.
     let (stop_calls, stop_http) = (CancellationToken::new(), CancellationToken::new());
-    let grpc = grpc.serve(grpc_routes, &settings, stop_calls.clone()).shared();
+    let grpc = grpc.serve(grpc_routes, &settings, stop_calls.clone());
+    let proxy = OptionFuture::from(proxy.zip(proxy_routes.transpose()?).map(|(proxy, routes)| {
+        let routes = proxy.access.guard(routes, proxy::refuse);
+        proxy.serve(routes, &settings, stop_calls.clone())
+    }));
+    let calls = join(grpc, proxy).map(drop).shared();
     let http = http.serve(http_routes, &settings, stop_http.clone());
     let admin = OptionFuture::from(admin.map(|admin| {
         let routes = admin.access.guard_grpc(admin_routes);
         admin.serve(routes, &settings, stop_calls.clone())
     }));
-    let mut listeners = pin!(async { tokio::join!(grpc.clone(), http, admin) });
+    let mut listeners = pin!(async { tokio::join!(calls.clone(), http, admin) });
 
     let life = async {
         tokio::select! {
@@ -70,7 +91,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
             _ = signals.next() => tracing::info!("draining"),
         }
         tokio::select! {
-            () = drain(&instance, &settings, &stop_calls, grpc.clone()) => {}
+            () = drain(&instance, &settings, &stop_calls, calls.clone()) => {}
             _ = signals.next() => tracing::warn!("a second signal ends the open calls"),
         }
         Ok(())

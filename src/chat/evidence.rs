@@ -2,53 +2,38 @@
 
 use serde_json::Value;
 
-use super::{kind, list};
+use super::json::{self, kind, list, string};
+use super::unescape;
+use super::unseen::has_unseen_evidence;
 
-/// Fields by which a provider adds evidence of its own.
-const STORED_OR_FETCHED: [&str; 5] =
-    ["previous_response_id", "conversation", "prompt", "web_search_options", "mcp_servers"];
-/// How the types of the tools that a provider runs itself begin.
-const HOSTED_TOOLS: [&str; 5] = ["web_", "file_search", "code_", "mcp", "image_generation"];
-/// Parts and items that a model wrote, and that state no facts to its reader.
-const MODELS_OWN: [&str; 7] = [
-    "thinking",
-    "redacted_thinking",
-    "reasoning",
-    "refusal",
-    "tool_use",
-    "function_call",
-    "custom_tool_call",
-];
+const SEPARATOR: &str = "\n\n";
+/// Parts and items that state no facts.
+const WITHOUT_FACTS: [&str; 5] =
+    ["thinking", "redacted_thinking", "reasoning", "refusal", "tool_reference"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
-    /// The system's and the user's texts.
+    /// The system's and the user's messages.
     pub turns: Vec<String>,
-    /// Tool results and documents.
+    /// One entry for each tool call, tool result, document and search result.
     pub sources: Vec<String>,
+    /// Not all of `sources` are the model's own calls.
+    pub has_results: bool,
     /// The model also sees something that this lacks, such as an image.
     pub is_incomplete: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    Turn,
-    Source,
-    /// An earlier answer, on a route that does not count those as evidence.
-    Ignored,
 }
 
 impl Evidence {
     /// Reads a request to any of the three APIs. `None` if it is to none of them.
     pub fn read(request: &Value, assistant_turns: bool) -> Option<Self> {
         let conversation = request.get("messages").or_else(|| request.get("input"))?;
-        let is_hosted = |tool| HOSTED_TOOLS.iter().any(|start| kind(tool).starts_with(start));
-        let is_incomplete = STORED_OR_FETCHED.iter().any(|&key| !request[key].is_null())
-            || list(request, "tools").iter().any(is_hosted);
-        let mut evidence = Self { is_incomplete, ..Self::default() };
-        let assistant = if assistant_turns { Origin::Turn } else { Origin::Ignored };
-        for content in [&request["system"], &request["instructions"], conversation] {
-            evidence.add(content, Origin::Turn, assistant);
+        let mut evidence = Self { is_incomplete: has_unseen_evidence(request), ..Self::default() };
+        let documents = [request, &request["chat_template_kwargs"]].map(|it| list(it, "documents"));
+        documents.into_iter().flatten().for_each(|it| evidence.add_result(&[it]));
+
+        let messages = conversation.as_array().map_or(vec![conversation], Vec::from_iter);
+        for message in [&request["system"], &request["instructions"]].into_iter().chain(messages) {
+            evidence.add_message(message, assistant_turns);
         }
         Some(evidence)
     }
@@ -57,35 +42,74 @@ impl Evidence {
         self.turns.iter().chain(&self.sources).map(|text| text.len() + size_of::<String>()).sum()
     }
 
-    fn add(&mut self, content: &Value, origin: Origin, assistant: Origin) {
-        let (keys, origin): (&[&str], _) = match content {
-            Value::String(text) if !text.trim().is_empty() => {
-                return match origin {
-                    Origin::Turn => self.turns.push(text.clone()),
-                    Origin::Source => self.sources.push(text.clone()),
-                    Origin::Ignored => {}
-                };
+    fn add_message(&mut self, message: &Value, assistant_turns: bool) {
+        let role = string(message, "role");
+        if matches!(role, "tool" | "function" | "ipython") {
+            return self.add_result(&[&message["content"]]);
+        }
+        let content = if role.is_empty() { message } else { &message["content"] };
+        let text = self.read_text(&[content], false);
+        self.turns.extend(text.filter(|_| role != "assistant" || assistant_turns));
+        let calls = list(message, "tool_calls").iter();
+        let calls = calls.map(|call| call.get("custom").unwrap_or(&call["function"]));
+        calls.chain([&message["function_call"]]).for_each(|call| self.add_call(call));
+    }
+
+    fn add_call(&mut self, call: &Value) {
+        let arguments = ["arguments", "input", "action", "operation"].iter();
+        let arguments = arguments.filter_map(|key| call.get(key)).map(json::text).next();
+        if let Some(arguments) = arguments.filter(|it| it.contains(char::is_alphanumeric)) {
+            self.sources.push(format!("{}({})", string(call, "name"), unescape(&arguments)));
+        }
+    }
+
+    fn add_result(&mut self, contents: &[&Value]) {
+        if let Some(text) = self.read_text(contents, true) {
+            self.sources.push(text);
+            self.has_results = true;
+        }
+    }
+
+    /// The text of `contents`. The calls, results and documents among them are added on their own.
+    fn read_text(&mut self, contents: &[&Value], is_result: bool) -> Option<String> {
+        let mut texts = Vec::new();
+        contents.iter().for_each(|content| self.read_part(content, is_result, &mut texts));
+        texts.retain(|text| !text.trim().is_empty());
+        (!texts.is_empty()).then(|| texts.join(SEPARATOR))
+    }
+
+    fn read_part(&mut self, part: &Value, is_result: bool, texts: &mut Vec<String>) {
+        match (part, kind(part)) {
+            (Value::Array(parts), _) => {
+                parts.iter().for_each(|part| self.read_part(part, is_result, texts));
             }
-            Value::Array(parts) => {
-                return parts.iter().for_each(|part| self.add(part, origin, assistant));
+            // `data` is the text of a document's source.
+            (_, "text" | "input_text" | "output_text") => {
+                texts.push(unescape(&json::text(part.get("text").unwrap_or(&part["data"]))));
             }
-            Value::Object(_) => match (content["role"].as_str(), kind(content)) {
-                (Some("assistant"), _) => (&["content"], assistant),
-                (Some("tool" | "function"), _) => (&["content"], Origin::Source),
-                (Some(_), _) | (_, "content") => (&["content"], origin),
-                // `data` is the text of a document's source.
-                (_, "text" | "input_text" | "output_text") => (&["text", "data"], origin),
-                (_, "tool_result" | "mcp_tool_result") => (&["content"], Origin::Source),
-                (_, "search_result") => (&["title", "content"], Origin::Source),
-                (_, "document") => (&["title", "context", "source"], Origin::Source),
-                (_, "function_call_output" | "custom_tool_call_output" | "mcp_call") => {
-                    (&["output"], Origin::Source)
-                }
-                (_, other) => return self.is_incomplete |= !MODELS_OWN.contains(&other),
-            },
-            _ => return,
-        };
-        keys.iter().for_each(|&key| self.add(&content[key], origin, assistant));
+            (_, "content") => self.read_part(&part["content"], is_result, texts),
+            (_, "tool_result" | "mcp_tool_result") => self.add_result(&[&part["content"]]),
+            (_, "search_result") => {
+                self.add_result(&[&part["title"], &part["source"], &part["content"]]);
+            }
+            // Anthropic's has a source, and Cohere's a document.
+            (_, "document") => {
+                self.add_result(&["title", "context", "source", "document"].map(|key| &part[key]));
+            }
+            (
+                _,
+                "tool_use" | "mcp_tool_use" | "mcp_call" | "function_call" | "custom_tool_call"
+                | "shell_call" | "local_shell_call" | "apply_patch_call",
+            ) => {
+                self.add_call(part);
+                self.add_result(&[&part["output"]]);
+            }
+            (_, item) if item.ends_with("_call_output") => self.add_result(&[&part["output"]]),
+            (_, other) if WITHOUT_FACTS.contains(&other) => {}
+            // Some providers take any JSON for a result.
+            (_, "") if is_result || !part.is_object() => texts.push(unescape(&json::text(part))),
+            _ => self.is_incomplete = true,
+        }
     }
 }
 
@@ -104,14 +128,16 @@ mod tests {
         let completions = json!({ "messages": [
             { "role": "developer", "content": "Be brief." },
             { "role": "user", "content": [{ "type": "text", "text": "When?" }] },
-            { "role": "assistant", "content": "I will look.", "tool_calls": [{ "id": "1" }] },
+            { "role": "assistant", "content": "I will look.", "tool_calls": [
+                { "function": { "name": "find", "arguments": r#"{"q":"Zo\u00eb"}"# } },
+            ]},
             { "role": "tool", "content": "In 1931." },
         ]});
         let responses = json!({ "instructions": "Be brief.", "previous_response_id": null, "input": [
             { "type": "message", "role": "user", "content": [{ "type": "input_text", "text": "When?" }] },
             { "role": "assistant", "content": [{ "type": "output_text", "text": "I will look." }] },
             { "type": "reasoning" },
-            { "type": "function_call", "arguments": "{}" },
+            { "type": "function_call", "name": "find", "arguments": r#"{"q":"Zoë"}"# },
             { "type": "function_call_output", "output": "In 1931." },
         ]});
         let messages = json!({ "system": [{ "type": "text", "text": "Be brief." }], "messages": [
@@ -119,24 +145,48 @@ mod tests {
             { "role": "assistant", "content": [
                 { "type": "thinking", "thinking": "Hm." },
                 { "type": "text", "text": "I will look." },
-                { "type": "tool_use", "input": {} },
+                { "type": "tool_use", "name": "find", "input": { "q": "Zoë" } },
             ]},
             { "role": "user", "content": [{ "type": "tool_result", "content": "In 1931." }] },
         ]});
         for request in [completions, responses, messages] {
-            let Evidence { turns, sources, is_incomplete } = read(&request);
+            let Evidence { turns, sources, has_results, is_incomplete } = read(&request);
             assert_eq!(turns, ["Be brief.", "When?"]);
-            assert_eq!((sources, is_incomplete), (vec!["In 1931.".to_owned()], false));
+            assert_eq!(sources, [r#"find({"q":"Zoë"})"#, "In 1931."]);
+            assert!(has_results && !is_incomplete);
             assert_eq!(Evidence::read(&request, true).unwrap().turns[2..], ["I will look."]);
         }
     }
 
     #[test]
-    fn a_text_document_is_a_source() {
-        let source = json!({ "type": "text", "media_type": "text/plain", "data": "In 1931." });
-        let content = json!([{ "type": "document", "title": "Guide", "source": source }]);
-        let evidence = read(&json!({ "messages": [{ "role": "user", "content": content }] }));
-        assert_eq!(evidence.sources, ["Guide", "In 1931."]);
+    fn each_document_and_result_is_one_source() {
+        let text = |text| json!({ "type": "text", "text": text });
+        let found =
+            json!({ "type": "search_result", "title": "Hit", "content": [text("A."), text("B.")] });
+        let content = json!([
+            { "type": "document", "title": "Guide", "source": { "type": "text", "data": "In 1931." } },
+            { "type": "tool_result", "content": [text("One."), found, text("Two.")] },
+        ]);
+        let evidence = read(&json!({
+            "documents": ["Plain.", { "title": "Card" }],
+            "messages": [{ "role": "user", "content": content }, { "role": "tool", "content": { "n": 5 } }],
+        }));
+        let sources = ["Guide\n\nIn 1931.", "Hit\n\nA.\n\nB.", "One.\n\nTwo.", r#"{"n":5}"#];
+        assert_eq!(evidence.sources, [&["Plain.", r#"{"title":"Card"}"#], &sources[..]].concat());
+        assert!(evidence.turns.is_empty() && !evidence.is_incomplete);
+    }
+
+    #[test]
+    fn the_clients_own_tools_and_empty_fields_hide_nothing() {
+        let evidence = read(&json!({
+            "input": [{ "type": "function_call", "arguments": "{\"a\": 1}" }],
+            "plugins": [], "enable_search": false,
+            "tools": [
+                { "type": "function" }, { "name": "f" }, { "type": "bash_20250124" },
+                { "type": "shell", "environment": { "type": "local" } },
+            ],
+        }));
+        assert!(!evidence.is_incomplete && !evidence.has_results);
     }
 
     #[test]
@@ -147,6 +197,14 @@ mod tests {
             with(json!({ "type": "document", "source": { "type": "base64", "data": "JVBERi0=" } })),
             json!({ "input": "When?", "previous_response_id": "resp_1" }),
             json!({ "input": "When?", "tools": [{ "type": "web_search" }] }),
+            json!({ "input": "When?", "tools": [{ "type": "shell", "environment": { "type": "container_auto" } }] }),
+            json!({ "messages": [], "tools": [{ "type": "advisor_20260301", "name": "advisor" }] }),
+            json!({ "messages": [], "tools": [{ "googleSearch": {} }] }),
+            json!({ "messages": [], "thread": { "id": "1" } }),
+            json!({ "messages": [], "web_search_options": {} }),
+            json!({ "messages": [], "data_sources": [{ "type": "azure_search" }] }),
+            json!({ "messages": [], "plugins": [{ "id": "web" }] }),
+            json!({ "messages": [], "model": "openai/gpt-4o:online" }),
         ] {
             let evidence = read(&request);
             assert!(evidence.is_incomplete && evidence.sources.is_empty(), "{request}");

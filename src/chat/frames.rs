@@ -6,22 +6,23 @@ use std::num::NonZeroUsize;
 use serde_json::Value;
 use sse_core::{MessageEvent, SseDecoder, SseEvent};
 
-use super::kind;
+use super::json;
 
-const DONE: &str = "[DONE]";
-const BOM: &[u8] = "\u{feff}".as_bytes();
+pub const DONE_EVENT: &str = "data: [DONE]\n\n";
 const BLANK_LINE_ENDINGS: [&[u8]; 3] = [b"\n\n", b"\r\r", b"\n\r\n"];
 
 #[derive(Debug)]
 pub struct Frame {
     pub raw: Vec<u8>,
-    pub event: Event,
+    /// The event's name, if it has one.
+    pub name: Option<String>,
+    pub data: Data,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Event {
+pub enum Data {
     Json {
-        name: Option<String>,
+        text: String,
         payload: Value,
     },
     /// OpenAI's mark for the end of a stream.
@@ -29,22 +30,29 @@ pub enum Event {
     /// Comments and blank lines.
     Filler,
     NotJson,
-    /// A frame past the size limit. All that follows it counts as too long as well.
-    TooLong,
+    /// A frame past the size limit, or any that follows it.
+    Skipped,
 }
 
-impl Event {
-    pub(super) fn named_by_type(payload: Value) -> Self {
-        Self::Json { name: Some(kind(&payload).into()), payload }
+impl Data {
+    fn parse(text: &str) -> Self {
+        match text.trim_start_matches('\u{feff}').trim() {
+            "" => Self::Filler,
+            "[DONE]" => Self::Done,
+            text => json::parse(text)
+                .map_or(Self::NotJson, |payload| Self::Json { text: text.into(), payload }),
+        }
     }
 
-    fn parse(name: Option<String>, data: &[u8]) -> Self {
-        match data.strip_prefix(BOM).unwrap_or(data).trim_ascii() {
-            [] => Self::Filler,
-            data if data == DONE.as_bytes() => Self::Done,
-            data => serde_json::from_slice(data)
-                .map_or(Self::NotJson, |payload| Self::Json { name, payload }),
-        }
+    /// Of a stream's bytes that hold no event. Some providers write an error there, as bare JSON.
+    fn between_events(raw: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(raw);
+        let is_field = |line: &str| {
+            let name = line.split(':').next().unwrap_or_default();
+            matches!(name.trim(), "" | "event" | "data" | "id" | "retry")
+        };
+        let mut lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+        if lines.all(is_field) { Self::Filler } else { Self::parse(&text) }
     }
 }
 
@@ -58,19 +66,17 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    /// `None` for a type of content that no chat API has.
-    pub fn new(content_type: &str, limit: usize) -> Option<Self> {
-        let media_type = content_type.split(';').next()?.trim().to_ascii_lowercase();
-        let decoder = match media_type.as_str() {
-            "text/event-stream" => Some(SseDecoder::with_limit(NonZeroUsize::MAX)),
-            "application/json" => None,
-            _ => return None,
-        };
-        Some(Self { decoder, pending: Vec::new(), limit, has_overflowed: false })
+    pub fn new(is_stream: bool, limit: usize) -> Self {
+        let decoder = is_stream.then(|| SseDecoder::with_limit(NonZeroUsize::MAX));
+        Self { decoder, pending: Vec::new(), limit, has_overflowed: false }
     }
 
     pub fn is_stream(&self) -> bool {
         self.decoder.is_some()
+    }
+
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.len()
     }
 
     /// The frames that `bytes` complete. In order, frames hold every byte exactly once.
@@ -78,70 +84,74 @@ impl Splitter {
         let mut frames = Vec::new();
         while !bytes.is_empty() {
             let mut rest = bytes;
-            let event = self.read(&mut rest);
+            let message = self.read(&mut rest);
             self.pending.extend_from_slice(&bytes[..bytes.len() - rest.len()]);
             bytes = rest;
-            self.has_overflowed |= self.pending.len() > self.limit;
-            let event = match event {
-                _ if self.has_overflowed => Event::TooLong,
-                Some(SseEvent::Message(message)) => message.into(),
-                // A keep-alive must not wait for the next event.
-                _ if self.is_stream() && self.is_between_events() => Event::Filler,
-                _ => continue,
-            };
-            frames.push(Frame { raw: mem::take(&mut self.pending), event });
+            if self.has_overflowed || self.pending.len() > self.limit {
+                frames.push(self.skip_rest());
+            } else if message.is_some() || self.is_between_events() {
+                frames.push(self.frame(message));
+            }
         }
         frames
     }
 
-    /// What is left at the end of the body. Some clients read an event that lacks its blank line.
-    pub fn finish(&mut self) -> Option<Frame> {
-        let raw = Some(mem::take(&mut self.pending)).filter(|raw| !raw.is_empty())?;
-        let event = match self.decoder.as_mut().map(|decoder| decoder.next(&mut &b"\n\n\n"[..])) {
-            Some(Some(Ok(SseEvent::Message(message)))) => message.into(),
-            Some(_) => Event::Filler,
-            None => Event::parse(None, &raw),
-        };
-        Some(Frame { raw, event })
+    /// Stops reading, and gives up the bytes that wait for the end of their frame.
+    pub fn skip_rest(&mut self) -> Frame {
+        self.has_overflowed = true;
+        Frame { raw: mem::take(&mut self.pending), name: None, data: Data::Skipped }
     }
 
-    /// The bytes of a new or changed event.
-    pub fn encode(&self, event: &Event) -> Vec<u8> {
-        let text = match event {
-            Event::Json { payload, .. } if !self.is_stream() => payload.to_string(),
-            Event::Json { name: Some(name), payload } => {
-                format!("event: {name}\ndata: {payload}\n\n")
+    /// What is left at the end of the body. Some clients read an event that lacks its blank line.
+    pub fn finish(&mut self) -> Option<Frame> {
+        (!self.pending.is_empty()).then(|| {
+            let message = (0..3).find_map(|_| self.read(&mut &b"\n"[..]));
+            self.frame(message)
+        })
+    }
+
+    /// The bytes of a new or changed frame.
+    pub fn encode(&self, name: Option<&str>, json: &str) -> Vec<u8> {
+        if !self.is_stream() {
+            return json.into();
+        }
+        let name = name.map(|name| format!("event: {name}\n")).unwrap_or_default();
+        // Between JSON's tokens, a line break is as good as a space.
+        format!("{name}data: {}\n\n", json.replace(['\r', '\n'], " ")).into_bytes()
+    }
+
+    fn frame(&mut self, message: Option<MessageEvent>) -> Frame {
+        let raw = mem::take(&mut self.pending);
+        let (name, data) = match message {
+            Some(MessageEvent { event, data, .. }) => {
+                ((event != "message").then(|| event.into()), Data::parse(&data))
             }
-            Event::Json { name: None, payload } => format!("data: {payload}\n\n"),
-            Event::Done => format!("data: {DONE}\n\n"),
-            Event::Filler | Event::NotJson | Event::TooLong => String::new(),
+            None if self.is_stream() => (None, Data::between_events(&raw)),
+            None => (None, Data::parse(&String::from_utf8_lossy(&raw))),
         };
-        text.into_bytes()
+        Frame { raw, name, data }
     }
 
     /// Reads up to the end of the next event, or all there is.
-    fn read(&mut self, bytes: &mut &[u8]) -> Option<SseEvent> {
+    fn read(&mut self, bytes: &mut &[u8]) -> Option<MessageEvent> {
         let Some(decoder) = self.decoder.as_mut().filter(|_| !self.has_overflowed) else {
             *bytes = &[];
             return None;
         };
-        // The decoder ends an event at the CR of a CRLF, but clients wait for the LF.
-        if self.pending.is_empty()
-            && let Some(rest) = bytes.strip_prefix(b"\n")
-        {
-            *bytes = rest;
-            return decoder.next(&mut &b"\n"[..])?.ok();
+        // A line at a time, so that a frame ends at its blank line even if it holds no event.
+        let line_end = bytes.iter().position(|byte| b"\r\n".contains(byte));
+        let (mut line, rest) = bytes.split_at(line_end.map_or(bytes.len(), |end| end + 1));
+        *bytes = rest;
+        match decoder.next(&mut line)? {
+            Ok(SseEvent::Message(message)) => Some(message),
+            _ => None,
         }
-        decoder.next(bytes)?.ok()
     }
 
+    /// The decoder ends an event at the CR of a CRLF, but clients wait for the LF. Neither that nor
+    /// a keep-alive may wait for the next event.
     fn is_between_events(&self) -> bool {
-        self.pending == b"\n" || BLANK_LINE_ENDINGS.iter().any(|end| self.pending.ends_with(end))
-    }
-}
-
-impl From<MessageEvent> for Event {
-    fn from(MessageEvent { event, data, .. }: MessageEvent) -> Self {
-        Self::parse((event != "message").then(|| event.into()), data.as_bytes())
+        let is_blank = |end: &&[u8]| self.pending.ends_with(end);
+        self.is_stream() && (self.pending == b"\n" || BLANK_LINE_ENDINGS.iter().any(is_blank))
     }
 }

@@ -1,75 +1,153 @@
-//! Anthropic's Messages. Each text block is an answer.
+//! Anthropic's Messages. The text blocks are one answer, since citations cut a sentence into
+//! several.
 
 use serde_json::{Value, json};
 
-use super::{
-    Event, Format, Place, Texts, end_list_at, kind, list_mut, number, remove, set, string_mut,
-};
+use super::json::{self, end_list, kind, list, number, pick, set, string};
+use super::transcript::Transcript;
+use super::unknown::holds_text;
+use super::{Event, Format, Place, Text};
 
 const FILTERED: &str = "refusal";
+const ENVELOPE: [&str; 3] = ["id", "model", "usage"];
 
 #[derive(Default)]
 pub struct Messages {
+    transcript: Transcript,
+    envelope: Value,
+    sent: Sent,
+}
+
+#[derive(Default)]
+struct Sent {
+    has_started: bool,
+    blocks: u64,
     open_block: Option<u64>,
-    output_tokens: u64,
 }
 
 pub fn owns(payload: &Value) -> bool {
-    matches!(kind(payload), "message" | "message_start" | "content_block_start")
+    matches!(kind(payload), "message" | "message_start")
+        || kind(payload).starts_with("content_block")
 }
 
-fn text(part: &mut Value) -> Option<&mut String> {
-    matches!(kind(part), "text" | "text_delta").then(|| string_mut(part, "text"))?
-}
-
-impl Format for Messages {
-    fn texts<'a>(&self, payload: &'a mut Value) -> Texts<'a> {
-        let index = number(payload, "index");
-        let parts: Vec<_> = match kind(payload) {
-            "message" => (0..).zip(list_mut(payload, "content")).collect(),
-            "content_block_start" => {
-                (index..=index).zip(payload.get_mut("content_block")).collect()
-            }
-            "content_block_delta" => (index..=index).zip(payload.get_mut("delta")).collect(),
-            _ => Vec::new(),
-        };
-        parts.into_iter().filter_map(|(index, part)| Some((index.into(), text(part)?))).collect()
-    }
-
-    fn endings(&self, event: &Value) -> Vec<Place> {
-        Vec::from_iter((kind(event) == "content_block_stop").then(|| number(event, "index").into()))
-    }
-
-    fn mend(&self, payload: &mut Value, cut: &[Place]) {
-        if let Some(first) = cut.first()
-            && let Some(block) = end_list_at(payload, "content", first.index)
-        {
-            remove(block, &["citations"]);
-            set(payload, "stop_reason", FILTERED);
-            set(payload, "stop_sequence", Value::Null);
+impl Messages {
+    fn read_message(&mut self, message: &Value, events: &mut Vec<Event>) {
+        self.envelope = pick(message, &ENVELOPE, json!({}));
+        self.transcript.add_text(Place::default(), string(message, "content"), events);
+        for (index, block) in (0..).zip(list(message, "content")) {
+            self.read_block(Place::of_block(index), block, events);
+            self.end_block(Place::of_block(index), events);
         }
     }
 
-    fn note_sent(&mut self, event: &Value) {
-        match kind(event) {
-            "message_start" => {
-                self.output_tokens = number(&event["message"]["usage"], "output_tokens");
+    fn read_block(&mut self, place: Place, block: &Value, events: &mut Vec<Event>) {
+        match kind(block) {
+            "text" => self.transcript.add_text(place, string(block, "text"), events),
+            "tool_use" => {
+                // A stream starts with an empty input, and sends the real one in deltas.
+                let input = Some(&block["input"]).filter(|input| **input != json!({}));
+                let arguments = input.map(json::text).unwrap_or_default();
+                self.transcript.add_call(place, string(block, "name"), &arguments, events);
             }
-            "content_block_start" => self.open_block = Some(number(event, "index")),
-            "content_block_stop" => self.open_block = None,
+            // The provider's own tools, and their results.
+            other if other.contains("tool") => events.push(Event::Break(0)),
+            _ => events.extend(holds_text(block).then_some(Event::Unknown)),
+        }
+    }
+
+    fn read_delta(&mut self, place: Place, delta: &Value, events: &mut Vec<Event>) {
+        match kind(delta) {
+            "text_delta" => self.transcript.add_text(place, string(delta, "text"), events),
+            "input_json_delta" if self.transcript.has_call(place) => {
+                self.transcript.add_call(place, "", string(delta, "partial_json"), events);
+            }
+            "input_json_delta" => {}
+            _ => events.extend(holds_text(delta).then_some(Event::Unknown)),
+        }
+    }
+
+    fn end_block(&self, place: Place, events: &mut Vec<Event>) {
+        events.extend(self.transcript.has_call(place).then_some(Event::CallEnd(place)));
+    }
+
+    fn message(&self, stop_reason: Option<&str>) -> Value {
+        let own = json!({
+            "id": "", "type": "message", "role": "assistant", "model": "", "content": [],
+            "stop_reason": stop_reason, "stop_sequence": null,
+            "usage": { "input_tokens": 0, "output_tokens": 0 },
+        });
+        pick(&self.envelope, &ENVELOPE, own)
+    }
+
+    /// The events after which the message has started, and no block is open.
+    fn between_blocks(&self) -> Vec<Value> {
+        let start = || json!({ "type": "message_start", "message": self.message(None) });
+        let stop = |index| json!({ "type": "content_block_stop", "index": index });
+        let events = [(!self.sent.has_started).then(start), self.sent.open_block.map(stop)];
+        events.into_iter().flatten().collect()
+    }
+}
+
+impl Format for Messages {
+    fn read(&mut self, payload: &Value) -> Vec<Event> {
+        let (mut events, place) = (Vec::new(), Place::of_block(number(payload, "index")));
+        match kind(payload) {
+            "message" => self.read_message(payload, &mut events),
+            "message_start" => self.read_message(&payload["message"], &mut events),
+            "content_block_start" => self.read_block(place, &payload["content_block"], &mut events),
+            "content_block_delta" => self.read_delta(place, &payload["delta"], &mut events),
+            "content_block_stop" => self.end_block(place, &mut events),
+            "message_delta" | "message_stop" => events.push(Event::End(0)),
+            _ => events.extend(holds_text(payload).then_some(Event::Unknown)),
+        }
+        events
+    }
+
+    fn note_sent(&mut self, event: &Value) {
+        let (sent, index) = (&mut self.sent, number(event, "index"));
+        match kind(event) {
+            "message_start" => sent.has_started = true,
+            "content_block_start" => {
+                (sent.open_block, sent.blocks) = (Some(index), index.saturating_add(1));
+            }
+            "content_block_stop" => sent.open_block = None,
             _ => {}
         }
     }
 
-    fn filtered_ending(&self) -> Vec<Event> {
-        let stop = |index| json!({ "type": "content_block_stop", "index": index });
+    fn write_text(&mut self, Text { place, text }: &Text) -> Vec<Value> {
+        let (mut events, mut index) = (Vec::new(), place.index);
+        if self.sent.open_block != Some(index) {
+            (events, index) = (self.between_blocks(), self.sent.blocks);
+            let block = json!({ "type": "text", "text": "" });
+            events.push(
+                json!({ "type": "content_block_start", "index": index, "content_block": block }),
+            );
+        }
+        let delta = json!({ "type": "text_delta", "text": text });
+        events.push(json!({ "type": "content_block_delta", "index": index, "delta": delta }));
+        events.iter().for_each(|event| self.note_sent(event));
+        events
+    }
+
+    fn write_filtered(&mut self) -> Vec<Value> {
         let reason = json!({
             "type": "message_delta",
             "delta": { "stop_reason": FILTERED, "stop_sequence": null },
-            "usage": { "output_tokens": self.output_tokens },
+            "usage": { "output_tokens": number(&self.envelope["usage"], "output_tokens") },
         });
-        let events =
-            [self.open_block.map(stop), Some(reason), Some(json!({ "type": "message_stop" }))];
-        events.into_iter().flatten().map(Event::named_by_type).collect()
+        [self.between_blocks(), vec![reason, json!({ "type": "message_stop" })]].concat()
+    }
+
+    fn cut(&self, whole: &mut Value, Text { place, text }: &Text) {
+        let is_call = self.transcript.has_call(*place);
+        let last = (!is_call).then(|| json!({ "type": "text", "text": text }));
+        end_list(whole, "content", place.index, last);
+        set(whole, "stop_reason", FILTERED);
+        set(whole, "stop_sequence", Value::Null);
+    }
+
+    fn blank(&self) -> Value {
+        self.message(Some(FILTERED))
     }
 }

@@ -1,21 +1,24 @@
-//! OpenAI's Responses. Each `output_text` part of a message is an answer.
+//! OpenAI's Responses. The `output_text` parts of a message are one answer.
+
+mod reader;
+mod writer;
 
 use serde_json::{Value, json};
 
-use super::{
-    Event, Format, Place, Texts, end_list_at, kind, list, list_mut, number, remove, set, string_mut,
-};
+use super::json::{end_list, kind, pick, remove, set};
+use super::{Event, Format, Text};
+use reader::Reader;
+use writer::Writer;
 
-const DELTA: &str = "response.output_text.delta";
+const ENVELOPE: [&str; 7] =
+    ["id", "created_at", "model", "parallel_tool_calls", "tool_choice", "tools", "metadata"];
 
-/// The last event of a stream repeats the response, so this rebuilds it from what was sent.
 #[derive(Default)]
 pub struct Responses {
-    response: Value,
-    done_items: Vec<Value>,
-    /// With its index.
-    open_item: Option<(u64, Value)>,
-    sequence_number: u64,
+    reader: Reader,
+    writer: Writer,
+    /// From the first payload that describes the response.
+    envelope: Value,
 }
 
 pub fn owns(payload: &Value) -> bool {
@@ -26,18 +29,8 @@ fn is_whole(payload: &Value) -> bool {
     payload["object"] == "response"
 }
 
-fn place(event: &Value) -> Place {
-    let (index, content_index) = (number(event, "output_index"), number(event, "content_index"));
-    Place { index, content_index: Some(content_index) }
-}
-
-fn item_texts((index, item): (u64, &mut Value)) -> impl Iterator<Item = (Place, &mut String)> {
-    let parts = (0..).zip(list_mut(item, "content"));
-    parts.filter(|(_, part)| kind(part) == "output_text").filter_map(
-        move |(content_index, part)| {
-            Some((Place { index, content_index: Some(content_index) }, string_mut(part, "text")?))
-        },
-    )
+fn text_part(text: &str) -> Value {
+    json!({ "type": "output_text", "text": text, "annotations": [], "logprobs": [] })
 }
 
 fn mark_filtered(response: &mut Value) {
@@ -45,95 +38,59 @@ fn mark_filtered(response: &mut Value) {
     set(response, "incomplete_details", json!({ "reason": "content_filter" }));
 }
 
+impl Responses {
+    /// The response before it has any output.
+    fn empty(&self) -> Value {
+        let own = json!({
+            "id": "", "object": "response", "created_at": 0, "model": "", "status": "in_progress",
+            "output": [], "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
+        });
+        pick(&self.envelope, &ENVELOPE, own)
+    }
+}
+
 impl Format for Responses {
-    fn texts<'a>(&self, payload: &'a mut Value) -> Texts<'a> {
-        if is_whole(payload) {
-            (0..).zip(list_mut(payload, "output")).flat_map(item_texts).collect()
-        } else if kind(payload) == DELTA {
-            let place = place(payload);
-            Vec::from_iter(string_mut(payload, "delta").map(|text| (place, text)))
-        } else {
-            Vec::new()
+    fn read(&mut self, payload: &Value) -> Vec<Event> {
+        let response = if is_whole(payload) { payload } else { &payload["response"] };
+        if self.envelope.is_null() && response.is_object() {
+            self.envelope = pick(response, &ENVELOPE, json!({}));
         }
-    }
-
-    fn endings(&self, event: &Value) -> Vec<Place> {
-        Vec::from_iter((kind(event) == "response.output_text.done").then(|| place(event)))
-    }
-
-    fn mend(&self, payload: &mut Value, cut: &[Place]) {
-        if !is_whole(payload) {
-            return set(payload, "logprobs", json!([]));
-        }
-        let Some(first) = cut.first() else { return };
-        if let Some(item) = end_list_at(payload, "output", first.index) {
-            set(item, "status", "incomplete");
-            if let Some(part) = end_list_at(item, "content", first.content_index.unwrap_or(0)) {
-                set(part, "annotations", json!([]));
-                set(part, "logprobs", json!([]));
-            }
-        }
-        // Some proxies copy the whole text here.
-        remove(payload, &["output_text"]);
-        mark_filtered(payload);
+        self.reader.read(payload)
     }
 
     fn note_sent(&mut self, event: &Value) {
-        self.sequence_number = event["sequence_number"].as_u64().unwrap_or(self.sequence_number);
-        let item = self.open_item.as_mut().map(|(_, item)| item);
-        match (kind(event), item) {
-            ("response.created", _) => self.response = event["response"].clone(),
-            ("response.output_item.added", _) => {
-                self.open_item = Some((place(event).index, event["item"].clone()));
-            }
-            ("response.output_item.done", _) => {
-                self.open_item = None;
-                self.done_items.push(event["item"].clone());
-            }
-            ("response.content_part.added", Some(item)) => {
-                if let Some(Value::Array(parts)) = item.get_mut("content") {
-                    parts.push(event["part"].clone());
-                }
-            }
-            (DELTA, Some(item)) => {
-                let part = list_mut(item, "content").last_mut();
-                if let Some(text) = part.and_then(|part| string_mut(part, "text")) {
-                    text.push_str(event["delta"].as_str().unwrap_or_default());
-                }
-            }
-            _ => {}
-        }
+        self.writer.note_sent(event);
     }
 
-    fn filtered_ending(&self) -> Vec<Event> {
-        let (mut events, mut output) = (Vec::new(), self.done_items.clone());
-        if let Some((index, mut item)) = self.open_item.clone() {
-            set(&mut item, "status", "incomplete");
-            if let Some((content_index, part)) =
-                list(&item, "content").iter().enumerate().next_back()
-            {
-                let at = json!({
-                    "item_id": item["id"], "output_index": index, "content_index": content_index,
-                });
-                let (mut text_done, mut part_done) = (at.clone(), at);
-                set(&mut text_done, "text", part["text"].clone());
-                set(&mut text_done, "logprobs", json!([]));
-                set(&mut part_done, "part", part.clone());
-                events.extend([("output_text.done", text_done), ("content_part.done", part_done)]);
-            }
-            events.push(("output_item.done", json!({ "output_index": index, "item": item })));
-            output.push(item);
-        }
-        let mut response = self.response.clone();
-        set(&mut response, "output", output);
-        mark_filtered(&mut response);
-        events.push(("incomplete", json!({ "response": response })));
+    fn write_text(&mut self, text: &Text) -> Vec<Value> {
+        self.writer.start(self.empty());
+        self.writer.add_text(text);
+        self.writer.take_events()
+    }
 
-        let numbered = events.into_iter().zip(1..).map(|((name, mut event), step)| {
-            set(&mut event, "type", format!("response.{name}"));
-            set(&mut event, "sequence_number", self.sequence_number.saturating_add(step));
-            Event::named_by_type(event)
+    fn write_filtered(&mut self) -> Vec<Value> {
+        self.writer.start(self.empty());
+        self.writer.end_filtered();
+        self.writer.take_events()
+    }
+
+    fn cut(&self, whole: &mut Value, Text { place, text }: &Text) {
+        // A place with no part is a tool call's, which is left out whole.
+        let last = place.content_index.map(|part| {
+            let mut item = whole["output"][place.index as usize].clone();
+            end_list(&mut item, "content", part, Some(text_part(text)));
+            set(&mut item, "status", "incomplete");
+            item
         });
-        numbered.collect()
+        end_list(whole, "output", place.index, last);
+        // Some proxies copy the whole text here.
+        remove(whole, &["output_text"]);
+        mark_filtered(whole);
+    }
+
+    fn blank(&self) -> Value {
+        let mut response = self.empty();
+        mark_filtered(&mut response);
+        response
     }
 }

@@ -4,8 +4,6 @@ use serde_json::json;
 
 use super::*;
 
-const STREAM: &str = "text/event-stream; charset=utf-8";
-
 fn split(mut splitter: Splitter, pieces: &[&[u8]]) -> Vec<Frame> {
     let mut frames: Vec<_> = pieces.iter().flat_map(|piece| splitter.push(piece)).collect();
     frames.extend(splitter.finish());
@@ -16,22 +14,24 @@ fn split(mut splitter: Splitter, pieces: &[&[u8]]) -> Vec<Frame> {
 
 #[test]
 fn a_stream_gives_the_same_events_wherever_it_is_split() {
+    let json = |text: &str| Data::Json { text: text.into(), payload: json::parse(text).unwrap() };
     let expected = [
-        Event::Json { name: Some("one".into()), payload: json!({ "text": "桥🔭" }) },
-        Event::Json { name: None, payload: json!([1, 2]) },
-        Event::NotJson,
-        Event::Done,
+        (Some("one".into()), json("{\"text\": \"桥🔭\"}")),
+        (None, json("[1,\n2]")),
+        (None, Data::NotJson),
+        (None, json("{\"bare\": 1}")),
+        (None, Data::Done),
     ];
     let body = "\u{feff}: hi\n\nevent: one\ndata:{\"text\": \"桥🔭\"}\n\n\nretry: 5\ndata: [1,\n: hi\n\
-                data: 2]\n\ndata: {\n\ndata: [DONE]";
+                data: 2]\n\ndata: {\n\n{\"bare\": 1}\n\ndata: [DONE]";
     for line_end in ["\n", "\r\n", "\r"] {
         let body = body.replace('\n', line_end).into_bytes();
         let halves = (0..body.len()).map(|byte| vec![&body[..byte], &body[byte..]]);
         for pieces in halves.chain([body.chunks(1).collect()]) {
-            let frames = split(Splitter::new(STREAM, 100).unwrap(), &pieces);
-            let events = frames.into_iter().map(|frame| frame.event);
+            let frames = split(Splitter::new(true, 100), &pieces);
+            let events = frames.into_iter().map(|frame| (frame.name, frame.data));
             assert_eq!(
-                events.filter(|event| *event != Event::Filler).collect::<Vec<_>>(),
+                events.filter(|(_, data)| *data != Data::Filler).collect::<Vec<_>>(),
                 expected
             );
         }
@@ -41,19 +41,38 @@ fn a_stream_gives_the_same_events_wherever_it_is_split() {
 #[test]
 fn no_byte_of_a_whole_event_or_comment_waits_for_the_next() {
     for piece in [": hi\n\n", ": hi\r\n\r\n", "data: 1\r\n\r\n"] {
-        let frames = Splitter::new(STREAM, 100).unwrap().push(piece.as_bytes());
+        let frames = Splitter::new(true, 100).push(piece.as_bytes());
         assert_eq!(frames.iter().map(|frame| frame.raw.len()).sum::<usize>(), piece.len());
     }
 }
 
 #[test]
 fn nothing_is_read_or_kept_past_the_limit() {
-    for content_type in [STREAM, "Application/JSON"] {
+    for is_stream in [true, false] {
         let pieces: [&[u8]; 3] = [b"data: 12", b"345\n\n", b"1"];
-        let frames = split(Splitter::new(content_type, 10).unwrap(), &pieces);
-        assert_eq!(frames.len(), 2);
-        assert!(frames.iter().all(|frame| frame.event == Event::TooLong));
+        let frames = split(Splitter::new(is_stream, 10), &pieces);
+        assert!(frames.iter().all(|frame| frame.data == Data::Skipped));
     }
+}
+
+#[test]
+fn only_requests_that_get_answers_have_an_api() {
+    for (method, path, api) in [
+        ("POST", "/openai/deployments/a/chat/completions?api-version=1", Some(Api::Completions)),
+        ("POST", "/v1/messages/", Some(Api::Messages)),
+        ("GET", "/v1/responses/resp_1?stream=true", Some(Api::Responses)),
+        ("GET", "/v1/responses/resp_1/input_items", None),
+        ("GET", "/v1/messages/batches", None),
+        ("POST", "/v1/messages/count_tokens", None),
+        ("POST", "/v1/threads/thread_1/messages", None),
+        ("DELETE", "/v1/responses/resp_1", None),
+    ] {
+        assert_eq!(Api::of_request(method, path), api, "{method} {path}");
+    }
+    let (chat, input) = (json!({ "messages": [] }), json!({ "input": "a" }));
+    assert_eq!(Api::of_body(&chat, "/invoke"), Some(Api::Completions));
+    assert_eq!(Api::of_body(&chat, "/v1/messages/count_tokens"), None);
+    assert_eq!(Api::of_body(&input, "/v1/embeddings"), None);
 }
 
 /// JSON of the providers' own words, in any shape.
@@ -79,20 +98,18 @@ proptest! {
 
     #[test]
     fn any_payloads_can_be_read_cut_and_ended(payloads in prop::collection::vec(lookalike(), 1..5)) {
-        let first = [json!({ "choices": [{ "delta": {} }] }), json!({ "type": "message" }), json!({ "object": "response" })];
-        for mut format in first.iter().map(|payload| recognize(payload).unwrap()) {
-            for mut payload in payloads.clone() {
+        for mut format in [Api::Completions, Api::Responses, Api::Messages].map(Api::format) {
+            for payload in &payloads {
                 Evidence::read(&json!({ "input": payload }), true).unwrap();
-                format.endings(&payload);
-                let cut: Vec<_> = format.texts(&mut payload).into_iter().map(|(place, text)| {
-                    text.clear();
-                    place
-                }).collect();
-                format.mend(&mut payload, &cut);
-                prop_assert!(format.texts(&mut payload).iter().all(|(_, text)| text.is_empty()));
-                format.note_sent(&payload);
+                for event in format.read(payload) {
+                    if let Event::Text(text) = event {
+                        format.cut(&mut payload.clone(), &text);
+                        prop_assert!(!format.write_text(&text).is_empty());
+                    }
+                }
+                format.note_sent(payload);
             }
-            prop_assert!(!format.filtered_ending().is_empty());
+            prop_assert!(format.write_filtered().iter().chain([&format.blank()]).all(Value::is_object));
         }
     }
 }

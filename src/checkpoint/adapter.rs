@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tch::Tensor;
 
+use super::hub::Repository;
 use super::shards::Shards;
 use super::tensors::Tensors;
 use super::{File, Source};
@@ -86,7 +87,9 @@ impl AdapterFiles {
 
     /// `revision` overrides the adapter's own.
     pub fn base(&self, revision: Option<&str>) -> Result<Source> {
-        let base = self.config.base_model_name_or_path.parse::<Source>();
+        let name = &self.config.base_model_name_or_path;
+        let base =
+            name.parse().or_else(|error| Repository::parse_any(name).map(Source::Hub).ok_or(error));
         let base =
             base.with_context(|| format!("{}: base_model_name_or_path", self.config_file))?;
         base.pinned(revision.or(self.config.revision.as_deref()))

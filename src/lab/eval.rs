@@ -54,8 +54,10 @@ impl Outcome {
     fn reported(row: &Row, report: Report, timeline: Option<Timeline>) -> Self {
         let mut fences = Fences::default();
         fences.push(&row.answer);
-        let blocks =
-            |span: &Span| span.score > report.block_threshold && !fences.covers(span.bytes());
+        fences.finish();
+        let blocks = |span: &Span| {
+            span.score > report.block_threshold && fences.covers(span.bytes()) == Some(false)
+        };
         Self {
             prediction: predict(row, &report),
             is_complete: report.coverage() == Coverage::Full,

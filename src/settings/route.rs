@@ -20,6 +20,7 @@ pub struct Route {
     block_threshold: Option<Share>,
     pub contradictions_only: bool,
     pub evidence: bool,
+    pub tool_calls: bool,
     deadline_ms: NonZeroU32,
     fail_closed: bool,
     pub retrieval: bool,
@@ -41,6 +42,7 @@ impl Default for Route {
             block_threshold: None,
             contradictions_only: false,
             evidence: false,
+            tool_calls: false,
             deadline_ms: NonZeroU32::new(5000).expect("the default is positive"),
             fail_closed: false,
             retrieval: false,
@@ -61,6 +63,11 @@ pub struct Target<'a> {
 }
 
 impl Route {
+    /// One that matches every request.
+    pub fn with_policy(policy: Policy) -> Self {
+        Self { policy, ..Self::default() }
+    }
+
     pub fn matches(&self, target: Target<'_>) -> bool {
         let without_port = target.host.rsplit_once(':').map_or(target.host, |(host, _)| host);
         let is_host = |host: &String| {

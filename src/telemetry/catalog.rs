@@ -49,6 +49,8 @@ catalog! {
         MODEL_LOADS = "model_loads_total": "Attempts to load a model, by result.",
         GATEWAY_RESPONSES = "gateway_responses_total": "Responses that a gateway showed, by result.",
         GATEWAY_UNCHECKED = "gateway_unchecked_total": "Responses not wholly checked, by reason.",
+        GATEWAY_TOOL_CALLS = "gateway_tool_calls_total": "Tool calls that were checked, by result.",
+        DROPPED_LOG_LINES = "log_lines_dropped_total": "Log lines that standard error was too slow for.",
     }
     describe_histogram {
         REPORT_LAG = "report_lag_seconds": "Time from reading a chunk until its report is ready.",
@@ -116,7 +118,8 @@ fn start_at_zero() {
         let _ = counter!(STREAMS, "outcome" => outcome);
         let _ = counter!(STREAM_ERRORS, "outcome" => outcome, "reason" => reason);
     }
-    let _ = [SKIPPED_UPDATES, FAILED_BATCHES, EVICTIONS].map(|name| counter!(name));
+    let _ =
+        [SKIPPED_UPDATES, FAILED_BATCHES, EVICTIONS, DROPPED_LOG_LINES].map(|name| counter!(name));
     let _ = [PREFIX_QUERIES, PREFIX_HITS, WINDOW_EVICTIONS].map(|name| counter!(name));
     let _ = [STREAMS_OPEN, CACHE_USED, PREFIX_STORED, EXPECTED_WAIT].map(|name| gauge!(name));
     let _ = ["prompt", "answer"].map(|text| histogram!(TOKENIZE, "text" => text));

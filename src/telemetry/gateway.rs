@@ -2,7 +2,7 @@
 
 use metrics::counter;
 
-use super::catalog::{GATEWAY_RESPONSES, GATEWAY_UNCHECKED};
+use super::catalog::{GATEWAY_RESPONSES, GATEWAY_TOOL_CALLS, GATEWAY_UNCHECKED};
 use crate::settings::Policy;
 
 macro_rules! labels {
@@ -29,6 +29,7 @@ labels! {
     Via {
         ExtProc = "ext_proc",
         LiteLlm = "litellm",
+        Proxy = "proxy",
     }
     Fate {
         Blocked = "blocked",
@@ -43,6 +44,7 @@ labels! {
         NotSampled = "not_sampled",
         Config = "config",
         Request = "request",
+        Background = "background",
         Upstream = "upstream",
         Compressed = "compressed",
         Format = "format",
@@ -59,7 +61,12 @@ pub fn count_response(via: Via, policy: Policy, fate: Fate, gap: Option<Gap>) {
     gap.inspect(|&gap| unchecked(via, gap).increment(1));
 }
 
+pub fn count_tool_call(is_flagged: bool) {
+    tool_calls(is_flagged).increment(1);
+}
+
 pub(super) fn start_at_zero() {
+    let _ = [true, false].map(tool_calls);
     for &via in Via::ALL {
         Gap::ALL.iter().for_each(|&gap| drop(unchecked(via, gap)));
         for policy in Policy::ALL {
@@ -70,6 +77,11 @@ pub(super) fn start_at_zero() {
 
 fn responses(via: Via, policy: Policy, fate: Fate) -> metrics::Counter {
     counter!(GATEWAY_RESPONSES, "via" => via.label(), "policy" => policy.name(), "result" => fate.label())
+}
+
+fn tool_calls(is_flagged: bool) -> metrics::Counter {
+    let fate = if is_flagged { Fate::Flagged } else { Fate::Clean };
+    counter!(GATEWAY_TOOL_CALLS, "result" => fate.label())
 }
 
 fn unchecked(via: Via, gap: Gap) -> metrics::Counter {

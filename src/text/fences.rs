@@ -24,11 +24,21 @@ impl Fences {
         }
     }
 
-    /// Whether these bytes are all within one block.
-    pub fn covers(&self, bytes: Range<usize>) -> bool {
+    /// Whether these bytes are all within one block. `None` while that depends on whether the block
+    /// will be closed.
+    pub fn covers(&self, bytes: Range<usize>) -> Option<bool> {
         let before =
             &self.blocks[..self.blocks.partition_point(|block| block.start <= bytes.start)];
-        before.last().is_some_and(|block| bytes.end <= block.end)
+        let end = before.last().map_or(0, |block| block.end);
+        (end != usize::MAX).then_some(bytes.end <= end)
+    }
+
+    /// The text has ended. A block that is still open is none.
+    pub fn finish(&mut self) {
+        self.end_line();
+        if self.awaited.take().is_some() {
+            self.blocks.pop();
+        }
     }
 
     /// Any indent is allowed, since models put code into lists.
@@ -60,14 +70,26 @@ mod tests {
     #[test]
     fn only_what_stands_between_matching_marks_is_code() {
         let text = "prose\n```rust\ncode\n~~~\ncode\n``` no\ncode\n```\nprose\n```a``` prose\nprose\n\
-                    - prose\r\n  ~~~~\r\n  code\r\n  ~~~\r\n  code\r\n  ~~~~~\r\nprose\n```\ncode";
+                    - prose\r\n  ~~~~\r\n  code\r\n  ~~~\r\n  code\r\n  ~~~~~\r\nprose\n```\ncode\n```";
         let mut fences = Fences::default();
         text.split_inclusive(|_| true).for_each(|character| fences.push(character));
+        let last = text.rfind("code").unwrap();
+        assert_eq!(fences.covers(last..last + 4), None);
+        fences.finish();
         for (word, is_code) in [("code", true), ("prose", false)] {
             for (start, _) in text.match_indices(word) {
-                assert_eq!(fences.covers(start..start + word.len()), is_code, "at {start}");
+                assert_eq!(fences.covers(start..start + word.len()), Some(is_code), "at {start}");
             }
         }
-        assert!(!fences.covers(text.find("code").unwrap()..text.find("```a").unwrap()));
+        let across = text.find("code").unwrap()..text.find("```a").unwrap();
+        assert_eq!(fences.covers(across), Some(false));
+    }
+
+    #[test]
+    fn a_block_that_is_never_closed_is_none() {
+        let mut fences = Fences::default();
+        fences.push("```\nprose\n");
+        fences.finish();
+        assert_eq!(fences.covers(4..9), Some(false));
     }
 }

@@ -1,6 +1,6 @@
 //! The two units in which clients index text.
 
-use std::ops::{Add, Range};
+use std::ops::{Add, Range, Sub};
 
 /// A place in a text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,14 @@ impl Add for Offset {
 
     fn add(self, other: Self) -> Self {
         Self { chars: self.chars + other.chars, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl Sub for Offset {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { chars: self.chars - other.chars, bytes: self.bytes - other.bytes }
     }
 }
 

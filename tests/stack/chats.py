@@ -25,7 +25,7 @@ def chunks(text):
 
 
 def check(server, answer):
-    return server.check(prompt=f"{SYSTEM}\n\n{QUESTION}", context=[SOURCE], answer=answer)
+    return server.check(prompt=QUESTION, context=[SOURCE, SYSTEM], answer=answer)
 
 
 def request(api, source=SOURCE):
@@ -107,6 +107,8 @@ def responses(client, body, stream, reply):
             state.handle_event(event)
             reply.notes += notes(event)
         whole = events[-1].response
+        if whole.status == "failed":
+            raise openai.APIError(whole.error.message, None, body=None)
         deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
         assert "".join(deltas) == whole.output_text
     else:

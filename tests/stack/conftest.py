@@ -1,7 +1,7 @@
 """What the tests of gateways and of HTTP share."""
 
 import pytest
-from gateways import spanwatch
+from gateways import litellm, spanwatch
 from upstream import scripted_upstream
 
 # A test picks one with the Host header.
@@ -28,6 +28,10 @@ host = "evidence.test"
 policy = "annotate"
 evidence = true
 [[routes]]
+host = "agent.test"
+policy = "enforce"
+tool_calls = true
+[[routes]]
 host = "unsampled.test"
 policy = "enforce"
 sample_rate = 0
@@ -52,9 +56,9 @@ deadline_ms = 1
 
 
 @pytest.fixture(scope="session")
-def server():
+def server(upstream):
     """The default detector."""
-    with spanwatch(routes=ROUTES) as server:
+    with spanwatch(routes=ROUTES, upstream=upstream.url) as server:
         yield server
 
 
@@ -62,3 +66,10 @@ def server():
 def upstream():
     with scripted_upstream() as upstream:
         yield upstream
+
+
+@pytest.fixture(scope="session")
+def streaming(server, upstream):
+    """LiteLLM with the guardrail class."""
+    with litellm("streaming", upstream.port, server) as url:
+        yield url

@@ -22,6 +22,7 @@ class Spanwatch:
     process: Process
     grpc_port: int
     url: str
+    proxy_url: str | None
 
     def check(self, **request):
         return HTTP.post(f"{self.url}/v1/check", json=request).raise_for_status().json()
@@ -52,8 +53,14 @@ class Spanwatch:
 
 
 @contextmanager
-def spanwatch(*arguments, settings="", routes="", ports=None):
+def spanwatch(*arguments, settings="", routes="", ports=None, upstream=None):
+    """With `upstream`, a URL, it is a proxy too."""
     grpc_port, http_port = ports or (free_port(), free_port())
+    command, proxy_url = ["serve"], None
+    if upstream:
+        address = f"127.0.0.1:{free_port()}"
+        command = ["proxy", "--upstream", upstream, "--proxy-listen", address]
+        proxy_url = f"http://{address}"
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
         own = f'listen = "127.0.0.1:{grpc_port}"\nhttp_listen = "127.0.0.1:{http_port}"\n'
         own += 'admin_listen = "off"\nlog_format = "json"\n'
@@ -61,10 +68,10 @@ def spanwatch(*arguments, settings="", routes="", ports=None):
             own, settings, routes, (ROOT / "deploy/routes.toml").read_text(), sep="\n", file=config
         )
         config.flush()
-        with running([BINARY, "serve", "--config", config.name, *arguments]) as process:
+        with running([BINARY, *command, "--config", config.name, *arguments]) as process:
             url = f"http://127.0.0.1:{http_port}"
-            process.until(lambda: status(f"{url}/readyz") == 200)
-            yield Spanwatch(process, grpc_port, url)
+            process.until(lambda: '"message":"ready"' in process.log())
+            yield Spanwatch(process, grpc_port, url, proxy_url)
 
 
 def listens(port):
@@ -85,7 +92,7 @@ def envoy(name, upstream_port, spanwatch_port, edit=str):
 
 
 @contextmanager
-def litellm(name, upstream_port, server):
+def litellm(name, upstream_port, server, config=None):
     port, upstream = free_port(), f"http://127.0.0.1:{upstream_port}"
     environment = {
         "PATH": os.environ["PATH"],
@@ -101,7 +108,7 @@ def litellm(name, upstream_port, server):
         "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-    config = ROOT / f"deploy/litellm/{name}.yaml"
+    config = config or ROOT / f"deploy/litellm/{name}.yaml"
     command = [PROGRAMS / "litellm", "--config", config, "--host", "127.0.0.1", "--port", port]
     with running(command, env=environment) as process:
         process.until(lambda: status(f"http://127.0.0.1:{port}/health/liveliness") == 200)

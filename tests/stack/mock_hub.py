@@ -11,7 +11,12 @@ from processes import TINY_MODELS
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        _, _, name, *_, file = self.path.split("/")
+        self.server.tokens.add(self.headers["Authorization"])
+        *_, name, _, revision, file = self.path.split("/")
+        if revision == "mistyped":
+            return self.refuse(404, {"X-Error-Code": "RevisionNotFound"})
+        if self.command == "GET" and file == self.server.forbidden:
+            return self.refuse(403, {})
         path = TINY_MODELS / name / file
         body = path.read_bytes() if path.is_file() else b""
         self.send_response(200 if body else 404)
@@ -26,12 +31,22 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def refuse(self, status, headers):
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(b"<p>Ask your administrator.</p>")
+
 
 @contextmanager
 def running_hub():
-    """It notes each path in `asked`, and hangs up halfway through the file named in `cut`."""
+    """It notes each path in `asked` and each token in `tokens`. It hangs up halfway through the
+    file named in `cut`, and sends an error page for the one in `forbidden`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
         hub.url, hub.asked, hub.cut = f"http://127.0.0.1:{hub.server_port}", [], None
+        hub.tokens, hub.forbidden = set(), None
         threading.Thread(target=hub.serve_forever).start()
         try:
             yield hub

@@ -177,9 +177,8 @@ def test_only_real_evidence_blocks(server, duplex, upstream, api):
 
 
 def test_a_flag_in_a_code_fence_or_under_the_block_threshold_passes(server, duplex, upstream):
-    for answer, host in [(f"{GOOD}\n```\n{WRONG}\n```\n", "closed"), (FLAWED, "lenient")]:
-        report = check(server, answer)
-        assert report["spans"][0]["score"] > report["block_threshold"]
+    for answer, host in [(f"{GOOD}\n```\n{WRONG}\n```\n", "any-kind"), (FLAWED, "lenient")]:
+        assert check(server, answer)["spans"][0]["score"] > 0.5
         upstream.plays(chunks(answer))
         with server.counts(RESPONSES, policy="enforce", result="flagged"):
             assert ask(duplex, "completions", True, **on(host)).texts == [answer]
@@ -267,9 +266,9 @@ GEMINI = [b'data: {"candidates": [{"content": {"parts": [{"text": "In 1950."}]}}
 @pytest.mark.parametrize(
     "reason, host, options",
     [
-        ("format", "closed", {"rewrite": lambda _: GEMINI}),
-        ("format", "closed", {"rewrite": lambda _: [b"\xff not events"]}),
-        ("compressed", "closed", {"is_gzipped": True}),
+        ("format", "retrieval", {"rewrite": lambda _: GEMINI}),
+        ("format", "retrieval", {"rewrite": lambda _: [b"\xff not events"]}),
+        ("compressed", "retrieval", {"is_gzipped": True}),
         ("upstream", "closed", {"status": 500}),
         ("not_sampled", "unsampled", {}),
     ],

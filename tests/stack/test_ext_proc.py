@@ -5,7 +5,7 @@ import queue
 
 import grpc
 import pytest
-from chats import FLAWED, GOOD, chunks, request
+from chats import CLEAN, FLAWED, GOOD, chunks, request
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 from envoy.service.ext_proc.v3.external_processor_pb2_grpc import ExternalProcessorStub
 from gateways import spanwatch
@@ -24,13 +24,16 @@ def headers(values):
 OPENING = {"protocol_config": DUPLEX, "request_headers": headers({":method": "POST"})}
 RESPONSE = {"response_headers": headers({":status": "200", "content-type": "text/event-stream"})}
 REQUEST = json.dumps(request("completions") | {"user": "x" * 1_200_000}).encode()
+WHOLE_REQUEST = {"request_body": {"body": REQUEST, "end_of_stream": True}}
 
 
-def exchange(server, messages):
+def exchange(server, messages, half_closes=False):
     """The bodies that come back, by side, and the last reply."""
     outbox, bodies = queue.Queue(), {"request_body": b"", "response_body": b""}
     for message in messages:
         outbox.put(ProcessingRequest(**message))
+    if half_closes:
+        outbox.put(None)
     with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel:
         process = ExternalProcessorStub(channel).Process
         metadata = [("x-spanwatch-route", "enforce")]
@@ -70,6 +73,44 @@ def test_trailers_end_a_body(server):
     assert (text_of(bodies["response_body"]), last) == (GOOD, "response_trailers")
 
 
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_all_text_arrives_if_the_gateway_closes_its_side_after_the_last_piece(server, is_marked):
+    body = b"".join(encode(*event) for event in completions(Script([chunks(CLEAN)]))[0])
+    messages = [OPENING, WHOLE_REQUEST, RESPONSE]
+    messages += [{"response_body": {"body": body, "end_of_stream": is_marked}}]
+    assert exchange(server, messages, half_closes=True)[0]["response_body"] == body
+
+
+def replies(server, messages):
+    with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel:
+        requests = (ProcessingRequest(**message) for message in messages)
+        metadata = [("x-spanwatch-route", "enforce")]
+        return list(ExternalProcessorStub(channel).Process(requests, metadata=metadata, timeout=30))
+
+
+def test_a_body_that_may_be_edited_loses_its_length(server):
+    last = replies(server, [OPENING, WHOLE_REQUEST, RESPONSE])[-1]
+    assert "content-length" in last.response_headers.response.header_mutation.remove_headers
+
+
+def test_a_gateway_with_flow_control_gets_a_window_at_once(server):
+    if "flow_control_init" not in ProcessingRequest.DESCRIPTOR.fields_by_name:
+        pytest.skip("these protos have no flow control")
+    first = replies(server, [OPENING | {"flow_control_init": {}}])[0]
+    assert first.server_window_update.window_increment_upstream_to_sidestream > 1 << 40
+
+
+def test_observability_mode_needs_streamed_bodies(server):
+    with server.counts("gateway_unchecked_total", reason="config"):
+        with pytest.raises(grpc.RpcError, match="STREAMED in observability_mode"):
+            replies(server, [OPENING | {"observability_mode": True}])
+
+
+def test_a_request_that_gets_no_response_is_counted_as_cancelled(server):
+    with server.counts("gateway_responses_total", result="cancelled"):
+        replies(server, [OPENING, WHOLE_REQUEST])
+
+
 def test_a_stream_must_begin_with_the_request_headers(server):
     with pytest.raises(grpc.RpcError, match="request_header_mode: SEND"):
         exchange(server, [RESPONSE])
@@ -82,7 +123,7 @@ def test_overload_passes_unchecked():
         with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel:
             occupant = ExternalProcessorStub(channel).Process(iter(outbox.get, None))
             next(occupant)
-            whole = [{"request_body": {"body": REQUEST, "end_of_stream": True}}, RESPONSE]
+            whole = [WHOLE_REQUEST, RESPONSE]
             whole += [{"response_body": {"body": BODY, "end_of_stream": True}}]
             with server.counts("gateway_unchecked_total", reason="overload"):
                 assert exchange(server, [OPENING, *whole])[0]["response_body"] == BODY

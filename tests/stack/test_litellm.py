@@ -1,8 +1,15 @@
 """Both ways into LiteLLM, through a real proxy."""
 
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
 import pytest
-from chats import APIS, CLEAN, FLAWED, GOOD, ask, check, chunks, request
-from gateways import HTTP, litellm
+import yaml
+from chats import APIS, CLEAN, FLAWED, GOOD, SOURCE, ask, check, chunks, request
+from gateways import HTTP, litellm, spanwatch
+from processes import ROOT, tiny_incremental_model
 from upstream import PATHS, REASONING
 
 RESPONSES = "gateway_responses_total"
@@ -13,12 +20,6 @@ each_shape = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "
 @pytest.fixture(scope="module")
 def generic(server, upstream):
     with litellm("generic", upstream.port, server) as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def streaming(server, upstream):
-    with litellm("streaming", upstream.port, server) as url:
         yield url
 
 
@@ -120,3 +121,43 @@ def test_the_class_reads_events_split_at_every_byte_after_a_long_request(streami
         "messages": {"input_schema": {"type": "object"}, **tool},
     }[api]
     assert ask(streaming, api, True, tools=[tool], **under("enforce")).texts == [GOOD]
+
+
+@pytest.mark.parametrize("way", ["generic", "streaming"])
+def test_the_prompt_is_encoded_while_the_llm_thinks(server, upstream, way, request):
+    script = upstream.plays(chunks(CLEAN), pause_at=b"{")
+    url = request.getfixturevalue(way)
+    with ThreadPoolExecutor() as pool:
+        before = server.metric("model_tokens_total", purpose="prompt")
+        reply = pool.submit(ask, url, "completions", False, f"{SOURCE} ({way})", **under("enforce"))
+        server.process.until(lambda: server.metric("model_tokens_total", purpose="prompt") > before)
+        script.resume.set()
+        assert reply.result().texts == [CLEAN]
+
+
+def test_the_class_speaks_tls_with_a_token_and_fails_closed(upstream, tmp_path):
+    key, cert, token = (tmp_path / name for name in ["key.pem", "cert.pem", "token"])
+    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*new, *more, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    token.write_text("a-token-for-the-guardrail")
+    settings = f'tls_cert = "{cert}"\ntls_key = "{key}"\ntoken_file = "{token}"'
+    config = yaml.safe_load((ROOT / "deploy/litellm/streaming.yaml").read_text())
+    for guardrail in config["guardrails"]:
+        guardrail["litellm_params"] |= {"tls_ca": str(cert), "fail_closed": True}
+    config["guardrails"][1]["litellm_params"]["api_key"] = token.read_text()
+    (tmp_path / "config.yaml").write_text(yaml.dump(config))
+    shutil.copy(ROOT / "deploy/litellm/spanwatch_guardrail.py", tmp_path)
+
+    def assert_refused(guardrail):
+        for api, stream in product(APIS, [True, False]):
+            text = raw_text(url, api, stream, guardrail)
+            assert "could not check" in text and "seats" not in text, (api, stream)
+
+    upstream.plays(chunks(CLEAN))
+    with spanwatch("--model", tiny_incremental_model(tmp_path), settings=settings) as server:
+        with litellm("streaming", upstream.port, server, tmp_path / "config.yaml") as url:
+            assert ask(url, "completions", True, **under("annotate")).notes[-1]["done"]
+            assert_refused("enforce")
+            server.process.popen.kill()
+            assert_refused("annotate")

@@ -78,7 +78,9 @@ def test_markup_stays_text_and_the_slider_checks_again(server, page):
         page.fill("#threshold", threshold)
         expect(page.locator("mark")).to_have_text([span["text"] for span in spans])
         assert page.text_content("#output") == answer
-        expect(page.locator("#output :not(mark, span), #explanations :is(i, b, img)")).to_have_count(0)
+        expect(
+            page.locator("#output :not(mark, span), #explanations :is(i, b, img)")
+        ).to_have_count(0)
 
 
 def test_it_asks_for_the_token(page, tmp_path):

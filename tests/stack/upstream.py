@@ -27,11 +27,15 @@ class Script:
     # The chunks of each choice. Only Chat Completions has more than one.
     answers: list[list[str]]
     calls_tool: bool = False
+    arguments: str = ARGUMENTS
     # Turns the body's events into the pieces that are written.
     rewrite: object = None
     # The body stops before the first piece that holds this, until `resume` is set.
     pause_at: bytes | None = None
     resume: threading.Event = field(default_factory=threading.Event)
+    # The connection closes in place of the first piece that holds this.
+    hang_up_at: bytes | None = None
+    seconds_to_think: float = 0
     seconds_apart: float = 0
     status: int = 200
     is_gzipped: bool = False
@@ -42,7 +46,11 @@ class Script:
 
 def completions(script):
     envelope = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o-mini"}
-    call = {"id": "call_1", "type": "function", "function": {"name": "f", "arguments": ARGUMENTS}}
+    call = {
+        "id": "call_1",
+        "type": "function",
+        "function": {"name": "f", "arguments": script.arguments},
+    }
     reason = "tool_calls" if script.calls_tool else "stop"
     calls = {"tool_calls": [{"index": 0, **call}]} if script.calls_tool else {}
 
@@ -78,7 +86,7 @@ def responses(script):
     message = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
     message["content"] = [part]
     call = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "f"}
-    call["arguments"] = ARGUMENTS
+    call["arguments"] = script.arguments
     whole = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-4o-mini"}
     whole |= {"status": "completed", "output": [thought, message] + [call] * script.calls_tool}
     whole |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
@@ -99,7 +107,7 @@ def responses(script):
         at = {"item_id": "fc_1", "output_index": 2}
         steps += [
             ("output_item.added", {"output_index": 2, "item": call | {"arguments": ""}}),
-            ("function_call_arguments.delta", at | {"delta": ARGUMENTS}),
+            ("function_call_arguments.delta", at | {"delta": script.arguments}),
             ("output_item.done", {"output_index": 2, "item": call}),
         ]
     steps.append(("completed", {"response": whole}))
@@ -113,7 +121,7 @@ def messages(script):
     (chunks,) = script.answers
     thought = {"type": "thinking", "thinking": REASONING, "signature": "s"}
     text = {"type": "text", "text": "".join(chunks)}
-    call = {"type": "tool_use", "id": "toolu_1", "name": "f", "input": json.loads(ARGUMENTS)}
+    call = {"type": "tool_use", "id": "toolu_1", "name": "f", "input": json.loads(script.arguments)}
     ending = {"stop_reason": "tool_use" if script.calls_tool else "end_turn", "stop_sequence": None}
     whole = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-haiku-4-5"}
     whole |= {"content": [thought, text] + [call] * script.calls_tool, **ending}
@@ -121,7 +129,7 @@ def messages(script):
     blocks = [
         (thought | {"thinking": ""}, [{"type": "thinking_delta", "thinking": REASONING}]),
         (text | {"text": ""}, [{"type": "text_delta", "text": chunk} for chunk in chunks]),
-        (call | {"input": {}}, [{"type": "input_json_delta", "partial_json": ARGUMENTS}]),
+        (call | {"input": {}}, [{"type": "input_json_delta", "partial_json": script.arguments}]),
     ]
     steps = [("message_start", {"message": whole | {"content": [], "stop_reason": None}})]
     for index, (block, deltas) in enumerate(blocks[: 2 + script.calls_tool]):
@@ -137,16 +145,37 @@ def encode(name, data):
     return (f"event: {name}\n" * bool(name) + f"data: {data}\n\n").encode()
 
 
+async def echo(request):
+    """Answers any other path with the request, under the status that its query names."""
+    seen = {"method": request.method, "path": request.raw_path, "body": await request.text()}
+    seen["headers"] = {name.lower(): value for name, value in request.headers.items()}
+    status, headers = (
+        int(request.query.get("status", 200)),
+        {"location": "/moved", "retry-after": "7"},
+    )
+    return web.json_response(seen, status=status, headers=headers)
+
+
 class Upstream:
     def __init__(self):
         self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
         self.script = None
+        self.open_requests = 0
 
     def plays(self, *answers, **options):
         self.script = Script(list(answers), **options)
         return self.script
 
     async def answer(self, request):
+        self.open_requests += 1
+        try:
+            is_chat = request.method == "POST" and request.path.endswith(tuple(PATHS.values()))
+            return await (self.chat(request) if is_chat else echo(request))
+        finally:
+            self.open_requests -= 1
+
+    async def chat(self, request):
         script, body = self.script, await request.read()
         script.requests.append(body)
         write = {"completions": completions, "responses": responses, "messages": messages}
@@ -162,10 +191,14 @@ class Upstream:
             pieces, response.headers["content-encoding"] = [gzip.compress(script.sent)], "gzip"
         if not is_stream:
             response.content_length = sum(map(len, pieces))
+        await asyncio.sleep(script.seconds_to_think)
         await response.prepare(request)
         for piece in pieces:
             while script.pause_at and script.pause_at in piece and not script.resume.is_set():
                 await asyncio.sleep(0.01)
+            if script.hang_up_at and script.hang_up_at in piece:
+                request.transport.close()
+                break
             await response.write(piece)
             await asyncio.sleep(script.seconds_apart)
         return response
@@ -175,10 +208,10 @@ class Upstream:
 def scripted_upstream():
     upstream, loop = Upstream(), asyncio.new_event_loop()
     app = web.Application(client_max_size=64 << 20)
-    app.router.add_post("/{path:.*}", upstream.answer)
+    app.router.add_route("*", "/{path:.*}", upstream.answer)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
     loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", upstream.port).start())
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", upstream.port, backlog=2048).start())
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:

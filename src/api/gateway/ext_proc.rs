@@ -1,6 +1,6 @@
 //! Envoy's external processor: one gRPC stream for each HTTP request and its response.
 
-mod exchange;
+mod processor;
 mod wire;
 
 use std::sync::Arc;
@@ -13,11 +13,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Gateway;
+use super::{Gateway, ROUTE_KEY};
 use crate::Settings;
-use exchange::Exchange;
+use processor::process;
 
-const ROUTE_KEY: &str = "x-spanwatch-route";
 const QUEUED_REPLIES: usize = 16;
 /// Envoy picks the size of a body's pieces, and one that is refused would cut the body.
 const PIECE_SLACK_BYTES: usize = 4 << 20;
@@ -43,11 +42,12 @@ impl ExternalProcessor for Service {
         let route = route.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
         let gateway = Arc::clone(&self.gateway);
         let (replies, outbound) = mpsc::channel(QUEUED_REPLIES);
-        let exchange = Exchange::new(gateway, route.unwrap_or_default(), replies.clone());
+        let processed =
+            process(gateway, route.unwrap_or_default(), request.into_inner(), replies.clone());
         tokio::spawn(async move {
             // A panic must become an error: if the stream ends with OK, Envoy passes the rest
             // unchecked.
-            let served = tokio::spawn(exchange.serve(request.into_inner())).await;
+            let served = tokio::spawn(processed).await;
             if let Err(status) = served.unwrap_or_else(|_| Err(Status::internal("a task failed"))) {
                 let _ = replies.send(Err(status)).await;
             }

@@ -1,21 +1,21 @@
 //! JSON bodies in, within the limits of gRPC, and errors out.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use http_body_util::LengthLimitError;
+use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use crate::Settings;
-use crate::api::limiter::CallLimiter;
+use crate::api::blocking::if_large;
+use crate::api::limiter::{CallLimiter, Reservation};
 use crate::session::{Error, Limits};
 use crate::settings::seconds;
 
@@ -40,12 +40,26 @@ impl Reader {
     pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<T, Error> {
         let _permit = self.limiter.acquire()?;
         let idle = |_| Error::Idle { omission: "sent", seconds: self.patience.as_secs() };
-        let bytes = timeout(self.patience, to_bytes(body, self.max_bytes)).await.map_err(idle)?;
-        let bytes = bytes.map_err(|error| match error.source() {
-            Some(cause) if cause.is::<LengthLimitError>() => self.limits.message_too_long(),
-            _ => Error::Transport(Status::aborted("the body was cut short")),
-        })?;
-        parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(Error::Json)
+        let mut memory = self.limiter.reserve();
+        let bytes =
+            timeout(self.patience, self.collect(body, &mut memory)).await.map_err(idle)??;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        if_large(json.len(), || parse(json)).map_err(Error::Json)
+    }
+
+    async fn collect(&self, body: Body, memory: &mut Reservation) -> Result<Vec<u8>, Error> {
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        let cut = |_| Error::Transport(Status::aborted("the body was cut short"));
+        while let Some(piece) = pieces.try_next().await.map_err(cut)? {
+            bytes.extend_from_slice(&piece);
+            if bytes.len() > self.max_bytes {
+                return Err(self.limits.message_too_long());
+            } else if !memory.resize(bytes.len()) {
+                let cause = "too many large bodies are being read; retry later";
+                return Err(Error::Transport(Status::resource_exhausted(cause)));
+            }
+        }
+        Ok(bytes)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::processing_mode::BodySendMode;
 use envoy_types::pb::envoy::service::ext_proc::v3::body_mutation::Mutation;
-use envoy_types::pb::envoy::service::ext_proc::v3::processing_response::Response;
+use envoy_types::pb::envoy::service::ext_proc::v3::processing_response::{
+    Response, ServerWindowUpdate,
+};
 use envoy_types::pb::envoy::service::ext_proc::v3::{
     BodyMutation, BodyResponse, CommonResponse, HeaderMutation, HeadersResponse, HttpHeaders,
     ProcessingRequest, ProcessingResponse, StreamedBodyResponse, TrailersResponse,
@@ -12,6 +14,9 @@ use tonic::Status;
 
 /// The largest piece of a body that Envoy's documentation recommends.
 const MAX_PIECE_BYTES: usize = 64 << 10;
+/// A gateway with flow control gets one window for all that it will send. HTTP/2's own windows and
+/// our limits bound the memory already.
+const WINDOW_BYTES: i64 = 1 << 60;
 
 pub type Replies = mpsc::Sender<Result<ProcessingResponse, Status>>;
 
@@ -41,16 +46,20 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(replies: Replies) -> Self {
-        Self { replies, is_one_way: false, modes: [None; 2] }
-    }
-
     /// Only a stream's first message names the modes, and older versions of Envoy never do.
-    pub fn configure(&mut self, first: &ProcessingRequest) {
-        self.is_one_way = first.observability_mode;
-        if let Some(config) = &first.protocol_config {
-            self.modes = [Some(config.request_body_mode()), Some(config.response_body_mode())];
+    pub async fn open(replies: Replies, first: &ProcessingRequest) -> Self {
+        let modes = first.protocol_config.map_or([None; 2], |config| {
+            [Some(config.request_body_mode()), Some(config.response_body_mode())]
+        });
+        let wire = Self { replies, is_one_way: first.observability_mode, modes };
+        if first.flow_control_init.is_some() {
+            let server_window_update = Some(ServerWindowUpdate {
+                window_increment_downstream_to_sidestream: WINDOW_BYTES,
+                window_increment_upstream_to_sidestream: WINDOW_BYTES,
+            });
+            wire.reply(ProcessingResponse { server_window_update, ..Default::default() }).await;
         }
+        wire
     }
 
     /// Whether the body that goes on is the one that we send back.
@@ -59,12 +68,16 @@ impl Wire {
     }
 
     pub fn lacks_a_body(&self) -> bool {
-        self.modes.contains(&Some(BodySendMode::None))
+        self.modes.iter().flatten().any(|mode| match mode {
+            BodySendMode::None => true,
+            BodySendMode::Streamed | BodySendMode::Grpc => false,
+            _ => self.is_one_way,
+        })
     }
 
-    pub async fn headers(&self, side: Side, removed: Option<&str>) {
-        let header_mutation = removed.map(|name| HeaderMutation {
-            remove_headers: vec![name.into()],
+    pub async fn headers(&self, side: Side, removed: &[&str]) {
+        let header_mutation = (!removed.is_empty()).then(|| HeaderMutation {
+            remove_headers: removed.iter().map(|&name| name.into()).collect(),
             ..HeaderMutation::default()
         });
         let response = Some(CommonResponse { header_mutation, ..CommonResponse::default() });
@@ -111,8 +124,11 @@ impl Wire {
     }
 
     async fn send(&self, response: Response) {
+        self.reply(ProcessingResponse { response: Some(response), ..Default::default() }).await;
+    }
+
+    async fn reply(&self, reply: ProcessingResponse) {
         if !self.is_one_way {
-            let reply = ProcessingResponse { response: Some(response), ..Default::default() };
             // If Envoy is gone, the next read shows it.
             let _ = self.replies.send(Ok(reply)).await;
         }
