@@ -9,8 +9,14 @@ use crate::support::{Server, scoring, spanwatch, words};
 
 const SENTENCE: &str = "the bridge in a day in 1931 a bridge. ";
 
-fn verdicts(server: &Server) -> Vec<Value> {
-    let log = server.log();
+/// A thread of its own writes the log, so a line may follow the reply.
+async fn logged_verdict(server: &Server) -> String {
+    server.until(async || server.log().contains("verdict") && server.log().ends_with('\n')).await;
+    server.log()
+}
+
+async fn verdicts(server: &Server) -> Vec<Value> {
+    let log = logged_verdict(server).await;
     let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     lines.filter(|line| line["message"] == "verdict").collect()
 }
@@ -30,7 +36,7 @@ async fn a_verdict_has_the_offsets_of_the_last_report_and_no_text() {
     let spans: Vec<_> =
         report.spans.iter().map(|span| format!("{}..{}", span.start, span.end)).collect();
 
-    let [verdict] = verdicts(&server).try_into().unwrap();
+    let [verdict] = verdicts(&server).await.try_into().unwrap();
     let expected = json!({
         "request_id": "first", "outcome": "completed", "model": "tiny", "coverage": "full",
         "model_digest": report.model_digest, "closed_book": true, "answer_bytes": answer.len(),
@@ -50,7 +56,7 @@ async fn a_cancelled_call_has_a_verdict_on_what_had_settled() {
     let server = Server::tiny(&[("log_format", "json")]).await;
     let report = server.call(&with_id("left")).await.exchange(SENTENCE).await;
     server.await_metric("streams_open", |open| open == 0.0).await;
-    let [verdict] = verdicts(&server).try_into().unwrap();
+    let [verdict] = verdicts(&server).await.try_into().unwrap();
     assert_eq!([&verdict["outcome"], &verdict["reason"]], ["cancelled", "client"]);
     assert_eq!(verdict["settled_bytes"], report.settled_bytes);
     assert_eq!(server.metric("answer_risk_count").await, 0.0);
@@ -62,7 +68,7 @@ async fn a_request_id_cannot_forge_a_line_or_steer_a_terminal() {
         let server = Server::tiny(&[("log_format", format)]).await;
         let lines = server.log().lines().count();
         server.check(&with_id("a\"\r\nINFO forged\u{1b}[2J"), "").await.unwrap();
-        assert_eq!(server.log().lines().count(), lines + 1);
+        assert_eq!(logged_verdict(&server).await.lines().count(), lines + 1);
         assert!(!server.log().contains(['\r', '\u{1b}']));
     }
 }

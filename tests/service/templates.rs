@@ -94,6 +94,8 @@ async fn a_lettucedetect_model_warns_once_of_passages_without_a_template() {
     assert_eq!(warnings(), 0);
     for _ in 0..2 {
         assert_reads(&server, with_passages("When?", ""), "One.\n\nTwo.\n\nWhen?").await;
-        assert_eq!(warnings(), 1);
     }
+    // The log is in order, so the warnings are there once the five verdicts are.
+    server.until(async || server.log().matches("verdict").count() == 5).await;
+    assert_eq!(warnings(), 1);
 }

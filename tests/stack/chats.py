@@ -108,7 +108,7 @@ def responses(client, body, stream, reply):
             reply.notes += notes(event)
         whole = events[-1].response
         if whole.status == "failed":
-            raise openai.APIError(whole.error.message, None, body=None)
+            raise openai.OpenAIError(whole.error.message)
         deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
         assert "".join(deltas) == whole.output_text
     else:

@@ -188,7 +188,7 @@ def test_the_default_model_needs_no_hub_and_a_hub_model_joins_it_live(namespace:
                 assert [span["text"] for span in json.loads(log)["spans"]] == ["1947"]
                 assert hub.asked == []
 
-                settings["model"] = "multilingual-base"
+                settings["model"] = "multilingual-chat"
                 settings["models"] = [{"name": "tiny", "source": "acme/modernbert"}]
                 namespace.install(NAME, values)
                 pod.sync_volumes("spanwatch")

@@ -71,7 +71,7 @@ def test_clients_get_the_providers_error_and_not_a_refusal(server, under, upstre
     upstream.plays(chunks(FLAWED), rewrite=rewrite)
     url, options = under("enforce")
     with server.counts("gateway_unchecked_total", reason="upstream"):
-        with pytest.raises((openai.APIError, anthropic.APIError), match="Overloaded"):
+        with pytest.raises((openai.OpenAIError, anthropic.APIError), match="Overloaded"):
             ask(url, api, True, **options)
 
 

@@ -67,14 +67,15 @@ def test_a_response_is_logged_under_its_id(server, upstream, headers, result):
 @pytest.mark.parametrize("headers", [{}, ENFORCE])
 def test_a_client_that_leaves_cancels_the_upstream(server, upstream, headers):
     url = server.proxy_url + PATHS["completions"]
-    upstream.plays(chunks(CLEAN), pause_at=b"Mondays")
+    paused = upstream.plays(chunks(CLEAN), pause_at=b"Mondays")
     with server.counts(RESPONSES, result="cancelled"):
         with HTTP.stream("POST", url, json=STREAMED, headers=headers) as response:
             assert any("seats" in line for line in response.iter_lines())
-    upstream.plays(chunks(CLEAN), seconds_to_think=600)
+    thinking = upstream.plays(chunks(CLEAN), seconds_to_think=600)
     with server.counts(RESPONSES, result="cancelled"), pytest.raises(httpx.ReadTimeout):
         HTTP.post(url, json=STREAMED, headers=headers, timeout=0.5)
-    server.process.until(lambda: upstream.open_requests + server.metric("cache_used_bytes") == 0)
+    server.process.until(lambda: paused.open_requests + thinking.open_requests == 0, seconds=20)
+    server.process.until(lambda: server.metric("cache_used_bytes") == 0, seconds=40)
 
 
 @pytest.mark.parametrize("headers", [{}, ENFORCE])
@@ -137,7 +138,7 @@ def test_a_thousand_slow_or_vanished_clients_leave_nothing_behind(upstream, tmp_
         for client in clients[3::4]:
             client.recv(1)
             client.close()
-        server.process.until(lambda: open_files() <= before + 2 and upstream.open_requests == 0)
+        server.process.until(lambda: open_files() <= before + 2 and upstream.script.open_requests == 0)
         server.process.until(
             lambda: server.metric("streams_open") + server.metric("cache_used_bytes") == 0
         )
@@ -165,5 +166,5 @@ def test_a_client_that_reads_nothing_is_dropped(upstream, tmp_path):
             )
         with client:
             server.process.until(
-                lambda: upstream.open_requests + server.metric("cache_used_bytes") == 0
+                lambda: upstream.script.open_requests + server.metric("cache_used_bytes") == 0
             )

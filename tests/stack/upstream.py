@@ -42,6 +42,7 @@ class Script:
     # What the upstream saw and did.
     requests: list[bytes] = field(default_factory=list)
     sent: bytes = b""
+    open_requests: int = 0
 
 
 def completions(script):
@@ -161,22 +162,23 @@ class Upstream:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.script = None
-        self.open_requests = 0
 
     def plays(self, *answers, **options):
         self.script = Script(list(answers), **options)
         return self.script
 
     async def answer(self, request):
-        self.open_requests += 1
+        if request.method != "POST" or not request.path.endswith(tuple(PATHS.values())):
+            return await echo(request)
+        script = self.script
+        script.open_requests += 1
         try:
-            is_chat = request.method == "POST" and request.path.endswith(tuple(PATHS.values()))
-            return await (self.chat(request) if is_chat else echo(request))
+            return await self.chat(request, script)
         finally:
-            self.open_requests -= 1
+            script.open_requests -= 1
 
-    async def chat(self, request):
-        script, body = self.script, await request.read()
+    async def chat(self, request, script):
+        body = await request.read()
         script.requests.append(body)
         write = {"completions": completions, "responses": responses, "messages": messages}
         events, whole = write[request.path.rsplit("/")[-1]](script)
