@@ -138,7 +138,9 @@ def test_a_thousand_slow_or_vanished_clients_leave_nothing_behind(upstream, tmp_
         for client in clients[3::4]:
             client.recv(1)
             client.close()
-        server.process.until(lambda: open_files() <= before + 2 and upstream.script.open_requests == 0)
+        server.process.until(
+            lambda: open_files() <= before + 2 and upstream.script.open_requests == 0
+        )
         server.process.until(
             lambda: server.metric("streams_open") + server.metric("cache_used_bytes") == 0
         )
