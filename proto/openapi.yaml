@@ -30,6 +30,34 @@ paths:
               schema: { $ref: "#/components/schemas/Report" }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/feedback:
+    post:
+      operationId: feedback
+      summary: Labels an answer that this server has captured.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [request_id, judgement]
+              additionalProperties: false
+              properties:
+                request_id: { type: string }
+                judgement: { type: string, enum: [clean, wrong] }
+                spans:
+                  type: array
+                  description: What is wrong, in code points. Without any, a wrong answer waits for a reviewer.
+                  items:
+                    type: object
+                    required: [start, end]
+                    properties: { start: { type: integer }, end: { type: integer } }
+                answer: { type: string, description: Needed only if the request had several answers. }
+            example: { request_id: order-17, judgement: wrong }
+      responses:
+        "204": { description: The label is on disk. }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/lettucedetect/spans:
     post:
       operationId: lettuceSpans
@@ -106,7 +134,7 @@ components:
   responses:
     Error:
       description: >-
-        400 INVALID_ARGUMENT, 401 UNAUTHENTICATED, 404 NOT_FOUND, 413 OUT_OF_RANGE,
+        400 INVALID_ARGUMENT or FAILED_PRECONDITION, 401 UNAUTHENTICATED, 404 NOT_FOUND, 413 OUT_OF_RANGE,
         429 RESOURCE_EXHAUSTED, 500 INTERNAL, 503 UNAVAILABLE or 504 DEADLINE_EXCEEDED.
       content:
         application/json:

@@ -4,6 +4,9 @@
 mod access;
 mod admin;
 mod blocking;
+mod caller;
+mod feedback;
+mod followup;
 mod gateway;
 mod grpc;
 mod http;
@@ -14,10 +17,12 @@ mod prefill;
 mod record;
 mod reports;
 mod server;
+mod shadow;
 mod status;
 mod verifier;
 mod watch;
 
+use caller::Caller;
 pub use prefill::Prefill;
 pub use reports::Reports;
 pub use server::serve;

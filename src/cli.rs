@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod calibrate;
 mod check;
 mod client;
 mod connect;
@@ -9,6 +10,7 @@ mod data;
 mod device;
 mod doctor;
 mod eval;
+mod export;
 mod json;
 mod serve;
 mod train;
@@ -41,13 +43,15 @@ enum Command {
     Doctor(Box<doctor::Doctor>),
     /// Put a running server under load, and measure it
     Bench(Box<bench::Bench>),
-    /// Change the models of a running server
+    /// Change the models of a running server, or delete its captures
     Admin(Box<admin::Admin>),
     /// Measure a detector on labelled answers
     Eval(Box<eval::Eval>),
+    /// Find the threshold that holds a rate of false alarms, for each route
+    Calibrate(Box<calibrate::Calibrate>),
     /// Train a detector by a recipe
     Train(Box<train::Train>),
-    /// Make labelled answers
+    /// Make labelled answers, or export captured ones
     #[command(subcommand)]
     Data(Box<data::Data>),
 }
@@ -128,6 +132,10 @@ async fn run(command: Command) -> Result<()> {
         Command::Eval(eval) => {
             start_logging(LevelFilter::WARN, LogFormat::Text)?;
             eval.run().await
+        }
+        Command::Calibrate(calibrate) => {
+            start_logging(LevelFilter::WARN, LogFormat::Text)?;
+            calibrate.run().await
         }
         Command::Train(train) => {
             start_logging(LevelFilter::INFO, LogFormat::Text)?;

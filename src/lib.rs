@@ -8,6 +8,7 @@
 // Data flows one way: api → session → engine → model → encoder → device.
 mod api;
 mod arguments;
+mod capture;
 mod chat;
 mod checkpoint;
 mod cli;

@@ -14,10 +14,12 @@ mod servers {
 }
 
 pub use generated::{
-    CheckRequest, CheckResponse, Coverage, Evidence, ListModelsRequest, ListModelsResponse,
-    LoadModelRequest, LoadModelResponse, Model, Report, RollbackModelRequest,
-    RollbackModelResponse, Span, SpanKind, Start, Token, UnloadModelRequest, UnloadModelResponse,
-    VerifyRequest, VerifyResponse, admin_client, verifier_client, verify_request,
+    CheckRequest, CheckResponse, Coverage, DeleteCapturesRequest, DeleteCapturesResponse, Evidence,
+    FeedbackRequest, FeedbackResponse, Judgement, Label, ListModelsRequest, ListModelsResponse,
+    LoadModelRequest, LoadModelResponse, Model, PromoteModelRequest, PromoteModelResponse, Report,
+    RollbackModelRequest, RollbackModelResponse, ShadowModelRequest, ShadowModelResponse, Span,
+    SpanKind, Start, Token, UnloadModelRequest, UnloadModelResponse, VerifyRequest, VerifyResponse,
+    admin_client, verifier_client, verify_request,
 };
 pub(crate) use servers::{admin_server, verifier_server};
 
@@ -50,6 +52,20 @@ impl VerifyRequest {
     }
 }
 
+impl FeedbackRequest {
+    /// Feedback with no spans.
+    pub fn new(request_id: impl Into<String>, judgement: Judgement) -> Self {
+        Self { request_id: request_id.into(), judgement: judgement.into(), ..Self::default() }
+    }
+}
+
+impl Label {
+    /// A label on these code points.
+    pub fn new(Range { start, end }: Range<u32>) -> Self {
+        Self { start, end }
+    }
+}
+
 impl LoadModelRequest {
     /// A request to serve `source` as `name`, with the default options.
     pub fn new(name: impl Into<String>, source: impl Into<String>) -> Self {
@@ -68,6 +84,27 @@ impl UnloadModelRequest {
     /// A request to remove `name`.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into() }
+    }
+}
+
+impl ShadowModelRequest {
+    /// A request that `name` shadow this share of the default model's calls.
+    pub fn new(name: impl Into<String>, sample_rate: f64) -> Self {
+        Self { name: name.into(), sample_rate, ..Self::default() }
+    }
+}
+
+impl PromoteModelRequest {
+    /// A request to promote the shadow `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into() }
+    }
+}
+
+impl DeleteCapturesRequest {
+    /// A request to delete what was captured under `request_id`.
+    pub fn new(request_id: impl Into<String>) -> Self {
+        Self { request_id: request_id.into() }
     }
 }
 

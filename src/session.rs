@@ -43,6 +43,12 @@ pub struct Session {
     reporter: Reporter,
 }
 
+/// A whole answer with all that was found in it, which may be more than its client asked for.
+pub struct Finished {
+    pub answer: String,
+    pub report: Report,
+}
+
 #[derive(Default)]
 struct Answer {
     text: String,
@@ -151,7 +157,12 @@ impl Session {
         self.reporter.report()
     }
 
-    pub fn last_report(self) -> Report {
+    /// Call it once, when the session is done.
+    pub fn last_report(&mut self) -> Report {
         self.reporter.last_report()
+    }
+
+    pub fn finish(self) -> Finished {
+        Finished { answer: self.answer.text, report: self.reporter.into_kept_report() }
     }
 }

@@ -1,5 +1,6 @@
 //! Every setting, and its default.
 
+mod capture;
 mod layers;
 mod log_format;
 mod models;
@@ -22,9 +23,10 @@ use config::{Config, ConfigBuilder, File, FileFormat};
 use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
+pub(crate) use capture::CaptureRates;
 pub(crate) use layers::{Flag, Layers};
 pub(crate) use log_format::LogFormat;
-pub(crate) use models::ModelSet;
+pub(crate) use models::{ModelSet, Shadow};
 pub(crate) use route::{Policy, Route, Target};
 pub(crate) use seconds::Seconds;
 pub(crate) use share::Share;
@@ -56,6 +58,13 @@ pub struct Settings {
     pub(crate) upstream: Option<Upstream>,
     pub(crate) proxy_listen: String,
 
+    pub(crate) capture_file: Option<PathBuf>,
+    capture_rate: Share,
+    capture_flagged_rate: Share,
+    capture_disagreement_rate: Share,
+    capture_mib: NonZeroU32,
+    capture_days: NonZeroU32,
+
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) tls_cert: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
@@ -75,6 +84,7 @@ pub struct Settings {
     window: Option<NonZeroU32>,
     models: Vec<ModelSpec>,
     languages: BTreeMap<Language, String>,
+    shadow: Option<Shadow>,
 
     #[serde(deserialize_with = "parsed")]
     pub(crate) device: Devices,
@@ -127,6 +137,12 @@ impl Default for Settings {
             default_policy: Policy::Observe,
             upstream: None,
             proxy_listen: "127.0.0.1:8787".into(),
+            capture_file: None,
+            capture_rate: Share(0.0),
+            capture_flagged_rate: Share(0.0),
+            capture_disagreement_rate: Share(0.0),
+            capture_mib: positive(1024),
+            capture_days: positive(30),
             token_file: None,
             tls_cert: None,
             tls_key: None,
@@ -144,6 +160,7 @@ impl Default for Settings {
             window: None,
             models: Vec::new(),
             languages: BTreeMap::new(),
+            shadow: None,
             device: Devices(vec![DeviceChoice::Auto]),
             dtype: Precision::Auto,
             threads: None,
@@ -191,6 +208,27 @@ impl Settings {
     pub(crate) fn max_message_bytes(&self) -> usize {
         let text = self.max_prompt_bytes.get() as usize + self.max_answer_bytes.get() as usize;
         self.max_message_bytes.map_or(text + MESSAGE_SLACK_BYTES, |bytes| bytes.get() as usize)
+    }
+
+    /// Whether the two differ in a key that a running server does not follow.
+    pub(crate) fn needs_restart_from(&self, started: &Self) -> bool {
+        let fixed = |settings: &Self| Self {
+            model: None,
+            base_model: None,
+            templates: None,
+            template_language: None,
+            window: None,
+            models: Vec::new(),
+            languages: BTreeMap::new(),
+            shadow: None,
+            routes: Vec::new(),
+            default_policy: Policy::Observe,
+            capture_rate: Share(0.0),
+            capture_flagged_rate: Share(0.0),
+            capture_disagreement_rate: Share(0.0),
+            ..settings.clone()
+        };
+        fixed(self) != fixed(started)
     }
 
     fn build(layers: &ConfigBuilder<DefaultState>) -> Result<Self> {

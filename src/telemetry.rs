@@ -1,10 +1,12 @@
-//! Metrics and the log. Labels are fixed words or facts about a model, never users' text. Until
+//! Metrics, traces and the log. Labels are fixed words or facts about a model, never users' text. Until
 //! [`install`] has run, the functions here record nothing.
 
 mod catalog;
 mod ending;
+pub mod followup;
 pub mod gateway;
 mod log;
+pub mod otel;
 
 use std::time::Duration;
 

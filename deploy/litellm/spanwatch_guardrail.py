@@ -23,6 +23,7 @@ PRIVATE = re.compile(
     "litellm|proxy_server|metadata|config|header|key|secret|token|credential|password"
 )
 DUPLEX = "FULL_DUPLEX_STREAMED"
+TRACE_HEADERS = {"traceparent", "tracestate"}
 CHAT_CALLS = ("completion", "responses", "anthropic_messages")
 # LiteLLM raises a provider's error. This stands for it in the stream that spanwatch reads.
 FAILURE_START = b'data: {"error":"raised by LiteLLM"'
@@ -98,7 +99,7 @@ class Spanwatch(CustomGuardrail):  # type: ignore[misc]
         token = (api_key or "").strip()
         self.metadata = (("x-spanwatch-route", route), ("authorization", f"Bearer {token}"))
         self.fail_closed = fail_closed
-        self.header_names = {name.lower() for name in extra_headers or ()}
+        self.header_names = {name.lower() for name in extra_headers or ()} | TRACE_HEADERS
         # By call id, with the timers that close them.
         self.awaiting: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}
 

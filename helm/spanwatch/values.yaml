@@ -15,12 +15,12 @@ image:
   pullPolicy: IfNotPresent
 
 # The server's settings file: any key of docs/settings.md.
-# Running pods follow a change to model, models, languages, base_model, templates, template_language or window.
+# Running pods follow a change to the models, the shadow, the routes, default_policy or a capture rate.
 # A change to any other key replaces the pods. Unless they are set here, the chart chooses:
 #   listen                  0.0.0.0:50051 in a pool, unix:/run/spanwatch/grpc.sock in a sidecar
 #   http_listen             0.0.0.0:9090
 #   http_api                false, unless service.httpPort is set
-#   admin_listen            "off"
+#   admin_listen            "off", or 127.0.0.1:50052 with capture.enabled
 #   log_format              json
 #   drain_delay_seconds     5 in a pool, 0 in a sidecar
 #   drain_seconds           25
@@ -48,6 +48,14 @@ modelCache:
   existingClaim: ""
   # Of the emptyDir. A pod that passes it is evicted.
   sizeLimit: 10Gi
+
+# A volume for captured answers, which hold users' text. Set the capture rates in `settings`.
+capture:
+  enabled: false
+  # A PersistentVolumeClaim, for one replica. Default: an emptyDir, whose labels go with its pod.
+  existingClaim: ""
+  # Of the emptyDir. Keep it above settings.capture_mib, which is 1024 by default.
+  sizeLimit: 2Gi
 
 # The chart makes no Secrets. A rotated one needs no restart.
 tls:
@@ -182,7 +190,7 @@ serviceAccount:
 
 podSecurityContext:
   runAsNonRoot: true
-  # Makes a claimed model cache writable.
+  # Makes a claimed volume writable.
   fsGroup: 65532
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile:

@@ -63,6 +63,11 @@ impl Access {
         self.asks_for_token && self.credentials.read().token.is_some()
     }
 
+    /// Whether a caller must show anything.
+    pub fn has_credentials(&self) -> bool {
+        self.has_token() || self.files.has_client_ca()
+    }
+
     /// Puts the gRPC services that `routes` has so far behind the checks.
     pub fn guard_grpc(&self, routes: Router) -> Router {
         self.guard(routes, Status::into_http)

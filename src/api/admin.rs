@@ -1,6 +1,7 @@
 //! The `Admin` service over gRPC.
 
 mod listener;
+pub mod review;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -14,10 +15,12 @@ use super::instance::Instance;
 use crate::checkpoint::ModelSpec;
 use crate::engine::registry::{self, Listing, Registry};
 use crate::proto::{
-    ListModelsRequest, ListModelsResponse, LoadModelRequest, LoadModelResponse, Model,
-    RollbackModelRequest, RollbackModelResponse, UnloadModelRequest, UnloadModelResponse,
-    admin_server,
+    DeleteCapturesRequest, DeleteCapturesResponse, ListModelsRequest, ListModelsResponse,
+    LoadModelRequest, LoadModelResponse, Model, PromoteModelRequest, PromoteModelResponse,
+    RollbackModelRequest, RollbackModelResponse, ShadowModelRequest, ShadowModelResponse,
+    UnloadModelRequest, UnloadModelResponse, admin_server,
 };
+use crate::settings::Shadow;
 
 pub struct Service {
     pub instance: Arc<Instance>,
@@ -80,6 +83,39 @@ impl admin_server::Admin for Service {
         self.registry()?.unload(request.into_inner().name).await.map_err(refusal)?;
         Ok(Response::new(UnloadModelResponse {}))
     }
+
+    async fn shadow_model(
+        &self,
+        request: Request<ShadowModelRequest>,
+    ) -> Result<Response<ShadowModelResponse>, Status> {
+        let ShadowModelRequest { name: model, of, sample_rate } = request.into_inner();
+        let sample_rate = sample_rate.try_into().map_err(Status::invalid_argument)?;
+        self.registry()?.set_shadow(Shadow { model, of, sample_rate }).await.map_err(refusal)?;
+        Ok(Response::new(ShadowModelResponse {}))
+    }
+
+    async fn promote_model(
+        &self,
+        request: Request<PromoteModelRequest>,
+    ) -> Result<Response<PromoteModelResponse>, Status> {
+        let listing = self.registry()?.promote(request.into_inner().name).await.map_err(refusal)?;
+        Ok(Response::new(PromoteModelResponse { model: Some(describe(listing)) }))
+    }
+
+    async fn delete_captures(
+        &self,
+        request: Request<DeleteCapturesRequest>,
+    ) -> Result<Response<DeleteCapturesResponse>, Status> {
+        let request_id = request.into_inner().request_id;
+        if request_id.is_empty() {
+            return Err(Status::invalid_argument("request_id is empty"));
+        }
+        let captures = self.instance.followup.captures()?;
+        let deleted = captures.with_store(move |store| store.delete(&request_id)).await?;
+        Ok(Response::new(DeleteCapturesResponse {
+            deleted: deleted.try_into().unwrap_or(u32::MAX),
+        }))
+    }
 }
 
 fn describe(listing: Listing) -> Model {
@@ -99,6 +135,7 @@ fn describe(listing: Listing) -> Model {
         open_streams: listing.open_streams.try_into().unwrap_or(u32::MAX),
         is_default: listing.is_default,
         is_retired: listing.is_retired,
+        shadow_of: listing.shadow_of.unwrap_or_default(),
         previous_source: listing.previous_source.unwrap_or_default(),
     }
 }

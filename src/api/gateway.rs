@@ -9,6 +9,7 @@ mod scorer;
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tonic::Status;
 
 use super::instance::Instance;
@@ -22,25 +23,37 @@ const ROUTE_KEY: &str = "x-spanwatch-route";
 
 pub struct Gateway {
     instance: Arc<Instance>,
-    routes: Vec<Arc<Route>>,
+    /// A request keeps the route that it began with.
+    routes: ArcSwap<Vec<Arc<Route>>>,
     /// The limit on a request's body, on one event, and on what is held back of a response.
     byte_limit: usize,
 }
 
 impl Gateway {
     pub fn new(instance: Arc<Instance>, settings: &Settings) -> Arc<Self> {
+        let byte_limit = settings.max_message_bytes();
+        let gateway = Self { instance, routes: ArcSwap::default(), byte_limit };
+        gateway.set_routes(settings);
+        Arc::new(gateway)
+    }
+
+    pub fn set_routes(&self, settings: &Settings) {
         let last = Route::with_policy(settings.default_policy);
         let routes = settings.routes.iter().cloned().chain([last]).map(Arc::new);
-        let byte_limit = settings.max_message_bytes();
-        Arc::new(Self { instance, routes: routes.collect(), byte_limit })
+        self.routes.store(Arc::new(routes.collect()));
+    }
+
+    pub fn routes_to(&self, model: &str) -> bool {
+        self.routes.load().iter().any(|route| route.model == model)
     }
 
     /// A request whose body is still to come. An unknown route name is an error, since it would turn
     /// `enforce` off.
     fn admit(&self, via: Via, target: Target<'_>, request_id: &str) -> Result<ChatRequest, Status> {
         let is_named = |route: &Arc<Route>| route.name.as_deref() == Some(target.name);
-        let is_known = target.name.is_empty() || self.routes.iter().any(is_named);
-        let Some(route) = self.routes.iter().find(|route| is_known && route.matches(target)) else {
+        let routes = self.routes.load();
+        let is_known = target.name.is_empty() || routes.iter().any(is_named);
+        let Some(route) = routes.iter().find(|route| is_known && route.matches(target)) else {
             let cause = "the gateway names a route that is not in the setting routes";
             return Err(misconfigured(via, Policy::Observe, cause));
         };

@@ -10,10 +10,11 @@ use futures::stream::MapOk;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Reports;
 use super::instance::Instance;
+use super::{Caller, Reports, feedback};
 use crate::proto::{
-    CheckRequest, CheckResponse, Report, VerifyRequest, VerifyResponse, verifier_server,
+    CheckRequest, CheckResponse, FeedbackRequest, FeedbackResponse, Report, VerifyRequest,
+    VerifyResponse, verifier_server,
 };
 
 pub struct Service {
@@ -28,8 +29,8 @@ impl verifier_server::Verifier for Service {
         &self,
         request: Request<Streaming<VerifyRequest>>,
     ) -> Result<Response<Self::VerifyStream>, Status> {
-        let deadline = deadline(&request);
-        let reports = self.instance.admit()?.verify_from(request.into_inner(), deadline);
+        let caller = caller(&request);
+        let reports = self.instance.admit(&caller)?.verify_from(request.into_inner(), caller);
         Ok(Response::new(reports.map_ok(|report| VerifyResponse { report: Some(report) })))
     }
 
@@ -37,9 +38,17 @@ impl verifier_server::Verifier for Service {
         &self,
         request: Request<Streaming<CheckRequest>>,
     ) -> Result<Response<CheckResponse>, Status> {
-        let deadline = deadline(&request);
-        let report = self.instance.admit()?.check_from(request.into_inner(), deadline).await?;
+        let caller = caller(&request);
+        let report = self.instance.admit(&caller)?.check_from(request.into_inner(), caller).await?;
         Ok(Response::new(CheckResponse { report: Some(report) }))
+    }
+
+    async fn feedback(
+        &self,
+        request: Request<FeedbackRequest>,
+    ) -> Result<Response<FeedbackResponse>, Status> {
+        feedback::add(&self.instance, request.into_inner()).await?;
+        Ok(Response::new(FeedbackResponse {}))
     }
 }
 
@@ -47,6 +56,10 @@ impl verifier_server::Verifier for Service {
 pub async fn expose_cancellation(request: extract::Request) -> extract::Request {
     let aborted = |_| Status::aborted("the client has cancelled the call, or is gone");
     request.map(|body| Body::from_stream(body.into_data_stream().map_err(aborted)))
+}
+
+fn caller<T>(request: &Request<T>) -> Caller {
+    Caller { deadline: deadline(request), ..Caller::of_headers(request.metadata().as_ref()) }
 }
 
 /// tonic's own handling of deadlines stops at a response's headers, so it would miss `Verify`.

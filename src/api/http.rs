@@ -1,7 +1,9 @@
 //! The routes of the HTTP listener.
 
 mod check;
+mod feedback;
 mod json;
+pub mod page;
 mod playground;
 mod probes;
 
@@ -20,7 +22,8 @@ use super::gateway::litellm::Guardrail;
 use super::instance::Instance;
 use crate::Settings;
 use check::Checker;
-use json::{Reader, Refusal};
+use json::Reader;
+pub use json::Refusal;
 
 const OPENAPI: &str = include_str!("../../proto/openapi.yaml");
 
@@ -43,6 +46,7 @@ pub fn routes(
     };
     let mut calls = Router::new()
         .route("/v1/check", post(check::check))
+        .route("/v1/feedback", post(feedback::add))
         .route("/v1/lettucedetect/spans", post(check::lettuce_spans))
         .route("/v1/lettucedetect/token", post(check::lettuce_tokens))
         .route("/beta/litellm_basic_guardrail_api", post(apply_guardrail));
@@ -50,7 +54,7 @@ pub fn routes(
         probes.route("/openapi.yaml", get(([(CONTENT_TYPE, "application/yaml")], OPENAPI)));
     if settings.playground {
         calls = calls.route("/playground/replay", post(playground::replay));
-        open = open.merge(playground::files());
+        open = open.merge(page::routes(&playground::FILES));
     }
     open.merge(
         access.guard(calls.with_state(checker), |status| Refusal::from(status).into_response()),

@@ -2,16 +2,17 @@
 
 use std::convert::Infallible;
 use std::mem;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use super::Verifier;
+use super::followup::Followup;
 use super::limiter::CallLimiter;
 use super::record::Record;
+use super::{Caller, Verifier};
 use crate::proto::verifier_server::SERVICE_NAME;
 use crate::session::Error;
 
@@ -21,15 +22,25 @@ const SERVICES: [&str; 2] = [SERVICE_NAME, ""];
 /// The listeners open before the models have loaded, so that probes are answered meanwhile.
 pub struct Instance {
     pub limiter: CallLimiter,
+    pub followup: Arc<Followup>,
     verifier: OnceLock<Verifier>,
     is_draining: AtomicBool,
     health: HealthReporter,
 }
 
 impl Instance {
-    pub async fn new(health: HealthReporter, limiter: CallLimiter) -> Self {
-        let instance =
-            Self { limiter, verifier: OnceLock::new(), is_draining: false.into(), health };
+    pub async fn new(
+        health: HealthReporter,
+        limiter: CallLimiter,
+        followup: Arc<Followup>,
+    ) -> Self {
+        let instance = Self {
+            limiter,
+            followup,
+            verifier: OnceLock::new(),
+            is_draining: false.into(),
+            health,
+        };
         instance.announce().await;
         instance
     }
@@ -39,8 +50,8 @@ impl Instance {
     }
 
     /// The verifier for a new call. A call that finds none is counted.
-    pub fn admit(&self) -> Result<&Verifier, Error> {
-        self.verifier().map_or_else(|| Record::open(None).close(Err(Error::Loading)), Ok)
+    pub fn admit(&self, caller: &Caller) -> Result<&Verifier, Error> {
+        self.verifier().map_or_else(|| Record::open(caller.clone()).close(Err(Error::Loading)), Ok)
     }
 
     /// Why the liveness probe should fail, if it should. Loading is no cause: a restart would start

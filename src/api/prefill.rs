@@ -7,9 +7,11 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, Stream, StreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::followup::Sampled;
 use super::limiter::Permit;
 use super::record::Record;
-use super::{Reports, Verifier};
+use super::verifier::Answer;
+use super::{Caller, Reports, Verifier};
 use crate::engine;
 use crate::session::{Error, Prepared, Request, Verdict};
 
@@ -41,6 +43,7 @@ use crate::session::{Error, Prepared, Request, Verdict};
 #[must_use = "dropping it cancels the prefill"]
 pub struct Prefill {
     verifier: Verifier,
+    caller: Caller,
     admission: Shared<BoxFuture<'static, Arc<Admission>>>,
 }
 
@@ -53,37 +56,46 @@ struct Admission {
 struct Admitted {
     prepared: Prepared,
     stream: engine::Stream,
+    sampled: Option<Arc<Sampled>>,
     _permit: Permit,
 }
 
 impl Prefill {
     /// `permit` is the request's, if it has one already.
-    pub(super) fn start(verifier: Verifier, request: Request, permit: Option<Permit>) -> Self {
-        let own = verifier.clone();
+    pub(super) fn start(
+        verifier: Verifier,
+        request: Request,
+        caller: Caller,
+        permit: Option<Permit>,
+    ) -> Self {
+        let (own, own_caller) = (verifier.clone(), caller.clone());
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let mut verdict = Verdict::default();
-            let result = admit(&own, request, permit, &mut verdict).await.map_err(Arc::new);
+            let result = admit(&own, request, &own_caller, permit, &mut verdict).await;
+            let result = result.map_err(Arc::new);
             Admission { verdict, result }
         }));
         let panicked =
             |_| Admission { verdict: Verdict::default(), result: Err(Error::Panicked.into()) };
         let admission = task.map(move |ended| Arc::new(ended.unwrap_or_else(panicked)));
-        Self { verifier, admission: admission.boxed().shared() }
+        Self { verifier, caller, admission: admission.boxed().shared() }
     }
 
     /// Checks one answer to the prompt as it streams, as [`Verifier::verify`] does. The end of
     /// `chunks` ends the answer. If the prompt was refused, the reports fail with that status.
     pub fn verify(&self, chunks: impl Stream<Item = String> + Send + 'static) -> Reports {
-        let (Self { verifier, admission }, mut record) = (self.clone(), Record::open(None));
+        let Self { verifier, caller, admission } = self.clone();
+        let mut record = Record::open(caller);
         Reports::spawn(move |outbox| async move {
             let call = async {
                 let admission = admission.await;
                 record.verdict = admission.verdict.clone();
-                let Admitted { prepared, stream, .. } =
+                let Admitted { prepared, stream, sampled, .. } =
                     admission.result.as_ref().map_err(|error| Error::Prefill(Arc::clone(error)))?;
                 let chunks = verifier.limiter().with_idle_timeout(chunks.map(Ok));
                 let (session, stream) = (prepared.session(), stream.attach().await?);
-                verifier.answer(session, stream, chunks, &outbox, &mut record.verdict).await
+                let answer = Answer { session, stream, sampled: sampled.clone() };
+                verifier.answer(answer, chunks, &outbox, &mut record).await
             };
             let result = verifier.limiter().run(None, call).await;
             record.close(result)
@@ -93,14 +105,16 @@ impl Prefill {
 
 async fn admit(
     verifier: &Verifier,
-    request: Request,
+    mut request: Request,
+    caller: &Caller,
     permit: Option<Permit>,
     verdict: &mut Verdict,
 ) -> Result<Admitted, Error> {
     let permit = permit.map_or_else(|| verifier.limiter().acquire(), Ok)?;
+    let sampled = verifier.sample(&mut request, caller);
     let (prepared, prefix) = verifier.preparer().prepare(request, verdict).await?;
     let stream = engine::Stream::open_prompt(Arc::clone(&prepared.model), prefix).await?;
-    Ok(Admitted { prepared, stream, _permit: permit })
+    Ok(Admitted { prepared, stream, sampled, _permit: permit })
 }
 
 impl fmt::Debug for Prefill {

@@ -11,6 +11,7 @@ use axum::middleware::map_request;
 use futures::future::{OptionFuture, join};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::SignalStream;
 use tokio_util::sync::CancellationToken;
@@ -18,20 +19,24 @@ use tonic::service::Routes;
 use tonic_reflection::server::Builder as ReflectionBuilder;
 
 use super::access::{Access, Files};
+use super::followup::Followup;
 use super::gateway::{Gateway, ext_proc, proxy};
 use super::instance::Instance;
 use super::limiter::CallLimiter;
 use super::listener::Listener;
-use super::watch::watch;
+use super::watch::{Live, watch};
 use super::{Verifier, admin, grpc, http};
+use crate::Settings;
 use crate::proto::admin_server::AdminServer;
 use crate::proto::verifier_server::VerifierServer;
 use crate::proto::{ADMIN_DESCRIPTORS, VERIFIER_DESCRIPTORS};
 use crate::settings::{Layers, seconds};
-use crate::{Settings, telemetry};
+use crate::telemetry::{self, otel};
 
 /// Time for the last statuses to reach their clients.
 const FLUSH: Duration = Duration::from_secs(1);
+/// Then, time for the last captures and traces.
+const EXPORT: Duration = Duration::from_millis(700);
 
 /// Runs until a signal has come and the calls have ended, or one of the first models does not load.
 /// `settings` are those of `layers`. The instance is returned because dropping it waits for its
@@ -39,6 +44,11 @@ const FLUSH: Duration = Duration::from_secs(1);
 pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     let mut signals = signals()?;
     let metrics = telemetry::install(&settings)?;
+    // A platform may set these variables for all of its programs.
+    if let Err(error) = otel::install() {
+        tracing::error!(cause = format!("{error:#}"), "nothing is sent to OpenTelemetry");
+    }
+    let followup = Followup::start(&settings)?;
     let access = Access::start(Files::data(&settings))?;
     let grpc = Listener::bind(&settings.listen, "listen", access.clone()).await?;
     let http = Listener::bind(&settings.http_listen, "http_listen", access.clone()).await?;
@@ -58,7 +68,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     );
 
     let (health, health_service) = tonic_health::server::health_reporter();
-    let instance = Arc::new(Instance::new(health, CallLimiter::new(&settings)).await);
+    let instance = Arc::new(Instance::new(health, CallLimiter::new(&settings), followup).await);
     let gateway = Gateway::new(Arc::clone(&instance), &settings);
     let grpc_routes = data_routes(&instance, Arc::clone(&gateway), &settings)?;
     let grpc_routes = Routes::from(access.guard_grpc(grpc_routes));
@@ -68,7 +78,7 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
         .upstream
         .clone()
         .map(|upstream| proxy::routes(Arc::clone(&gateway), upstream, &settings));
-    let http_routes = http::routes(&instance, gateway, &access, metrics, &settings);
+    let http_routes = http::routes(&instance, Arc::clone(&gateway), &access, metrics, &settings);
 
     // HTTP stops last, so that probes and scrapes are answered while calls drain.
     let (stop_calls, stop_http) = (CancellationToken::new(), CancellationToken::new());
@@ -80,14 +90,15 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     let calls = join(grpc, proxy).map(drop).shared();
     let http = http.serve(http_routes, &settings, stop_http.clone());
     let admin = OptionFuture::from(admin.map(|admin| {
-        let routes = admin.access.guard_grpc(admin_routes);
+        let review = admin::review::routes(Arc::clone(&instance.followup), &admin.access);
+        let routes = admin.access.guard_grpc(admin_routes).merge(review);
         admin.serve(routes, &settings, stop_calls.clone())
     }));
     let mut listeners = pin!(async { tokio::join!(calls.clone(), http, admin) });
 
     let life = async {
         tokio::select! {
-            Err(error) = run_models(&instance, &settings, layers) => return Err(error),
+            Err(error) = run_models(&instance, &gateway, &settings, layers) => return Err(error),
             _ = signals.next() => tracing::info!("draining"),
         }
         tokio::select! {
@@ -104,6 +115,8 @@ pub async fn serve(settings: Settings, layers: Layers) -> Result<impl Sized> {
     stop_calls.cancel();
     stop_http.cancel();
     let _ = timeout(FLUSH, listeners).await;
+    let traces = task::spawn_blocking(|| otel::shut_down(EXPORT));
+    let _ = timeout(EXPORT, join(instance.followup.flush(), traces)).await;
     tracing::info!("stopped");
     Ok(Arc::clone(&instance))
 }
@@ -115,14 +128,16 @@ fn signals() -> Result<impl Stream + Unpin> {
 
 async fn run_models(
     instance: &Instance,
+    gateway: &Arc<Gateway>,
     settings: &Settings,
     layers: Layers,
 ) -> Result<Infallible> {
-    let verifier = Verifier::load_under(instance.limiter.clone(), settings.clone()).await?;
-    let verifier = instance.begin(verifier).await;
+    let Instance { limiter, followup, .. } = instance;
+    let verifier = Verifier::load_under(limiter.clone(), Some(followup.clone()), settings.clone());
+    let registry = instance.begin(verifier.await?).await.registry();
     tracing::info!("ready");
     tokio::select! {
-        Err(error) = watch(layers, settings, verifier.registry()) => Err(error),
+        Err(error) = watch(layers, Live { started: settings, registry, gateway, followup }) => Err(error),
         never = instance.follow_faults() => Ok(never),
     }
 }

@@ -4,6 +4,7 @@ use std::error::Error as _;
 
 use tonic::{Code, Status};
 
+use crate::capture;
 use crate::checkpoint::NotAllowed;
 use crate::device::NoMemory;
 use crate::engine::{self, registry};
@@ -73,11 +74,27 @@ impl From<registry::Error> for Status {
             Error::Load { cause, .. } if cause.is::<NoMemory>() => Code::ResourceExhausted,
             Error::Load { .. }
             | Error::NoPrevious(_)
+            | Error::NoShadow
             | Error::IsDefault(_)
             | Error::ServesLanguage { .. } => Code::FailedPrecondition,
             Error::Panicked => Code::Internal,
         };
         let message = error.to_string();
         Self::new(code, &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)])
+    }
+}
+
+impl From<capture::Error> for Status {
+    fn from(error: capture::Error) -> Self {
+        use capture::Error;
+
+        let code = match error {
+            Error::NotFound => Code::NotFound,
+            Error::BadSpan { .. } => Code::InvalidArgument,
+            Error::Off | Error::Ambiguous(_) => Code::FailedPrecondition,
+            Error::Full | Error::Busy => Code::ResourceExhausted,
+            Error::Foreign | Error::Newer(_) | Error::Sqlite(_) | Error::Io(_) => Code::Internal,
+        };
+        Self::new(code, error.to_string())
     }
 }

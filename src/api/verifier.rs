@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::task;
-use tokio::time::Instant;
 use tonic::{Code, Status};
 
+use super::followup::{Followup, Sampled};
 use super::limiter::CallLimiter;
 use super::record::Record;
 use super::reports::Outbox;
-use super::{Prefill, Reports};
+use super::{Caller, Prefill, Reports};
 use crate::Settings;
 use crate::checkpoint::Thresholds;
 use crate::engine::registry::Registry;
 use crate::engine::{self, Engine};
 use crate::proto::verify_request::Event;
 use crate::proto::{CheckRequest, Report, Start, VerifyRequest};
-use crate::session::{Error, Preparer, Session, Verdict, drive};
+use crate::session::{Error, Preparer, Request, Session, drive};
 use crate::text::Language;
 
 /// Loaded models that check answers, as the gRPC service does. Clones share the models.
@@ -46,24 +46,34 @@ use crate::text::Language;
 pub struct Verifier {
     preparer: Preparer,
     limiter: CallLimiter,
+    /// Only a server has one, so that a command which is given its settings captures nothing.
+    followup: Option<Arc<Followup>>,
+}
+
+/// An answer that has been admitted.
+pub(super) struct Answer {
+    pub session: Session,
+    pub stream: engine::Stream,
+    pub sampled: Option<Arc<Sampled>>,
 }
 
 impl Verifier {
     /// Fetches, loads and warms up the models that `settings` name.
     pub async fn load(settings: Settings) -> anyhow::Result<Self> {
-        Self::load_under(CallLimiter::new(&settings), settings).await
+        Self::load_under(CallLimiter::new(&settings), None, settings).await
     }
 
-    /// [`Self::load`], with a limiter that a server's listeners use too.
+    /// [`Self::load`], with the parts that a server's listeners use too.
     pub(super) async fn load_under(
         limiter: CallLimiter,
+        followup: Option<Arc<Followup>>,
         settings: Settings,
     ) -> anyhow::Result<Self> {
         task::spawn_blocking(move || {
             let (models, engine) = (settings.model_set()?, Arc::new(Engine::start(&settings)?));
             let registry =
                 Registry::start(models, settings.allowed_sources.clone(), Arc::clone(&engine))?;
-            Ok(Self { preparer: Preparer::new(engine, registry, &settings), limiter })
+            Ok(Self { preparer: Preparer::new(engine, registry, &settings), limiter, followup })
         })
         .await?
     }
@@ -71,35 +81,35 @@ impl Verifier {
     /// Checks an answer as it streams. `requests` holds a start, then chunks; its end ends the
     /// answer. Dropping the reports cancels the call.
     pub fn verify(&self, requests: impl Stream<Item = VerifyRequest> + Send + 'static) -> Reports {
-        self.verify_from(requests.map(Ok), None)
+        self.verify_from(requests.map(Ok), Caller::default())
     }
 
     /// Begins to encode a prompt whose answers are still to come. It returns at once.
     pub fn prefill(&self, start: Start) -> Prefill {
-        Prefill::start(self.clone(), start.into(), None)
+        Prefill::start(self.clone(), start.into(), Caller::default(), None)
     }
 
     /// Checks a whole answer.
     pub async fn check(&self, request: CheckRequest) -> Result<Report, Status> {
-        self.check_from(stream::iter([Ok(request)]), None).await
+        self.check_from(stream::iter([Ok(request)]), Caller::default()).await
     }
 
     /// [`Self::verify`], for a transport that can fail.
     pub(super) fn verify_from(
         &self,
         requests: impl Stream<Item = Result<VerifyRequest, Status>> + Send + 'static,
-        deadline: Option<Instant>,
+        caller: Caller,
     ) -> Reports {
         let events =
             self.received(requests).map(|request| request?.event.ok_or(Error::EmptyMessage));
-        self.spawn(events, deadline)
+        self.spawn(events, caller)
     }
 
     /// [`Self::check`] of the first of `requests`, which is read only once the call is admitted.
     pub(super) async fn check_from(
         &self,
         requests: impl Stream<Item = Result<CheckRequest, Status>> + Send + 'static,
-        deadline: Option<Instant>,
+        caller: Caller,
     ) -> Result<Report, Status> {
         let limits = self.preparer.limits;
         let events = self.received(requests).take(1).map(move |request| {
@@ -108,7 +118,7 @@ impl Verifier {
             limits.check_answer(answer.len())?;
             Ok::<_, Error>(stream::iter([Ok(Event::Start(start)), Ok(Event::Chunk(answer))]))
         });
-        self.spawn(events.try_flatten(), deadline).into_last().await
+        self.spawn(events.try_flatten(), caller).into_last().await
     }
 
     /// Those of the model that a call would get. `None` if it names no model that is loaded.
@@ -133,6 +143,10 @@ impl Verifier {
         &self.limiter
     }
 
+    pub(super) fn sample(&self, request: &mut Request, caller: &Caller) -> Option<Arc<Sampled>> {
+        self.followup.as_ref()?.sample(request, caller, &self.preparer)
+    }
+
     fn received<T, S: Stream<Item = Result<T, Status>>>(
         &self,
         requests: S,
@@ -147,11 +161,11 @@ impl Verifier {
     fn spawn(
         &self,
         events: impl Stream<Item = Result<Event, Error>> + Send + 'static,
-        deadline: Option<Instant>,
+        caller: Caller,
     ) -> Reports {
-        let (this, mut record) = (self.clone(), Record::open(deadline));
+        let (this, deadline, mut record) = (self.clone(), caller.deadline, Record::open(caller));
         Reports::spawn(move |outbox| async move {
-            let call = this.run(events, &outbox, &mut record.verdict);
+            let call = this.run(events, &outbox, &mut record);
             let result = this.limiter.run(deadline, call).await;
             record.close(result)
         })
@@ -161,7 +175,7 @@ impl Verifier {
         &self,
         events: impl Stream<Item = Result<Event, Error>>,
         outbox: &Outbox,
-        verdict: &mut Verdict,
+        record: &mut Record,
     ) -> Result<Report, Error> {
         let _permit = self.limiter.acquire()?;
         let mut events = pin!(self.limiter.with_idle_timeout(events));
@@ -172,23 +186,31 @@ impl Verifier {
             Event::Chunk(chunk) => Ok(chunk),
             Event::Start(_) => Err(Error::SecondStart),
         });
-        let (session, stream) = {
-            let (prepared, prefix) = self.preparer.prepare(start.into(), verdict).await?;
-            (prepared.session(), engine::Stream::open(prepared.model, prefix).await?)
+        let answer = {
+            let mut request = start.into();
+            let sampled = self.sample(&mut request, &record.caller);
+            let (prepared, prefix) = self.preparer.prepare(request, &mut record.verdict).await?;
+            let session = prepared.session();
+            Answer { session, stream: engine::Stream::open(prepared.model, prefix).await?, sampled }
         };
-        self.answer(session, stream, chunks, outbox, verdict).await
+        self.answer(answer, chunks, outbox, record).await
     }
 
-    /// Runs an admitted answer to its last report.
+    /// Runs an answer to its last report.
     pub(super) async fn answer(
         &self,
-        session: Session,
-        stream: engine::Stream,
+        Answer { session, stream, sampled }: Answer,
         chunks: impl Stream<Item = Result<String, Error>>,
         outbox: &Outbox,
-        verdict: &mut Verdict,
+        record: &mut Record,
     ) -> Result<Report, Error> {
-        let last = drive(session, stream, &self.preparer.pool, chunks, outbox, verdict).await?;
+        let (pool, verdict) = (&self.preparer.pool, &mut record.verdict);
+        let mut session = drive(session, stream, pool, chunks, outbox, verdict).await?;
+        let (last, finished) = (session.last_report(), session.finish());
+        record.note_last_report(&last);
+        if let Some(sampled) = sampled {
+            sampled.follow_up(finished, &self.preparer);
+        }
         // Until then the call keeps its permit, so that unread reports cannot pile up.
         self.limiter.until_read(outbox).await?;
         Ok(last)

@@ -1,4 +1,4 @@
-//! Applies changes to the models in the settings file, while the server runs.
+//! Applies changes to the settings file, while the server runs.
 //!
 //! It reads the file again and again. That notices an edit, a rename and Kubernetes's swap of a
 //! linked folder alike, also on file systems that send no events.
@@ -10,8 +10,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use tokio::{task, time};
 
+use super::followup::Followup;
+use super::gateway::Gateway;
 use crate::engine::registry::Registry;
-use crate::settings::Layers;
+use crate::settings::{Layers, ModelSet};
+use crate::text::Language;
 use crate::{Settings, decode, telemetry};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -19,8 +22,16 @@ const POLL: Duration = Duration::from_millis(500);
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
+/// The parts of a server that follow the file.
+pub struct Live<'a> {
+    pub started: &'a Settings,
+    pub registry: &'a Arc<Registry>,
+    pub gateway: &'a Arc<Gateway>,
+    pub followup: &'a Arc<Followup>,
+}
+
 /// Returns at once if there is no file, or it is a pipe. Otherwise it never does.
-pub async fn watch(layers: Layers, started: &Settings, registry: &Arc<Registry>) -> Result<()> {
+pub async fn watch(layers: Layers, live: Live<'_>) -> Result<()> {
     let Some((path, text)) = layers.file().filter(|(path, _)| path.is_file()) else {
         return Ok(());
     };
@@ -42,7 +53,7 @@ pub async fn watch(layers: Layers, started: &Settings, registry: &Arc<Registry>)
         }
 
         let applied = match &tried {
-            Ok(text) => apply(&layers.with_text(text), started, registry).await,
+            Ok(text) => live.apply(&layers.with_text(text)).await,
             Err(unreadable) => Err(anyhow::Error::msg(unreadable.clone())),
         };
         telemetry::set_config_applied(applied.is_ok());
@@ -58,17 +69,40 @@ pub async fn watch(layers: Layers, started: &Settings, registry: &Arc<Registry>)
     }
 }
 
-async fn apply(layers: &Layers, started: &Settings, registry: &Arc<Registry>) -> Result<()> {
-    // An empty file is valid TOML, but applying it would replace every model with the built-in one.
-    let is_blank = layers.file().is_some_and(|(_, text)| text.trim().is_empty());
-    ensure!(!is_blank, "it is empty");
-    let settings = layers.settings()?;
-    if settings.without_model_set() != started.without_model_set() {
-        tracing::warn!("settings other than the models have changed, and need a restart");
+impl Live<'_> {
+    async fn apply(&self, layers: &Layers) -> Result<()> {
+        // An empty file is valid TOML, but applying it would replace every model and route.
+        let is_blank = layers.file().is_some_and(|(_, text)| text.trim().is_empty());
+        ensure!(!is_blank, "it is empty");
+        let settings = layers.settings()?;
+        let models = settings.model_set()?;
+        settings.check_capture(self.followup.captures().is_ok())?;
+        self.check_routes(&settings, &models)?;
+        if settings.needs_restart_from(self.started) {
+            tracing::warn!("some of the settings that have changed need a restart");
+        }
+        let (gateway, followup) = (Arc::clone(self.gateway), Arc::clone(self.followup));
+        let reroute = move || {
+            gateway.set_routes(&settings);
+            followup.set_rates(settings.capture_rates());
+        };
+        let failures = self.registry.apply(models, reroute).await;
+        if !failures.is_empty() {
+            bail!("{}", failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "));
+        }
+        Ok(())
     }
-    let failures = registry.apply(settings.model_set()?).await;
-    if !failures.is_empty() {
-        bail!("{}", failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "));
+
+    /// A misspelt model would leave a route's traffic unchecked. One that a route names already may
+    /// be waiting for an admin to load it.
+    fn check_routes(&self, settings: &Settings, wanted: &ModelSet) -> Result<()> {
+        for name in settings.routes.iter().map(|route| &route.model) {
+            let is_loaded = self.registry.pick(name, &Language::from("")).is_ok();
+            ensure!(
+                is_loaded || wanted.models.contains_key(name) || self.gateway.routes_to(name),
+                "routes: the model {name:?} is not in models, and is not loaded"
+            );
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -7,16 +7,18 @@ use std::path::{self, Path};
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use console::{Alignment, measure_text_width, pad_str};
+use serde_json::json;
 use tonic::{Code, Status};
 
-use super::connect::{Credentials, explain};
+use super::connect::{Connection, Credentials, explain};
 use super::{json, printable};
 use crate::checkpoint::Source;
 use crate::proto::admin_client::AdminClient;
 use crate::proto::{
-    ListModelsRequest, LoadModelRequest, Model, RollbackModelRequest, UnloadModelRequest,
+    DeleteCapturesRequest, ListModelsRequest, LoadModelRequest, Model, PromoteModelRequest,
+    RollbackModelRequest, ShadowModelRequest, UnloadModelRequest,
 };
-use crate::settings::DEFAULT_ADMIN_ADDRESS;
+use crate::settings::{DEFAULT_ADMIN_ADDRESS, Share};
 
 #[derive(Args)]
 pub struct Admin {
@@ -45,6 +47,23 @@ enum Action {
     },
     /// Remove a model; its open streams end on it
     Unload { name: String },
+    /// Have a loaded model also judge another's answers, unseen by clients
+    Shadow {
+        name: String,
+        /// The model that it shadows [default: the default model]
+        #[arg(long, value_name = "NAME")]
+        of: Option<String>,
+        /// The share of that model's calls; 0 ends the shadowing
+        #[arg(long, value_name = "0..1", default_value = "0.1")]
+        sample_rate: Share,
+    },
+    /// Serve the shadow in the place of the model that it shadows; a rollback undoes it
+    Promote {
+        /// Fail unless this is the shadow
+        name: Option<String>,
+    },
+    /// Delete the captured answers of a request, with their labels
+    DeleteCaptures { request_id: String },
 }
 
 #[derive(Args)]
@@ -76,24 +95,53 @@ struct Load {
 impl Admin {
     pub async fn run(self) -> Result<()> {
         let mut client = AdminClient::new(self.credentials.connect(&self.server).await?);
-        let models = async {
-            Ok(match self.action {
-                Action::Load(load) => {
-                    Vec::from_iter(client.load_model(load.request()).await?.into_inner().model)
-                }
-                Action::List => client.list_models(ListModelsRequest {}).await?.into_inner().models,
-                Action::Rollback { name } => {
-                    let request = RollbackModelRequest::new(name.unwrap_or_default());
-                    Vec::from_iter(client.rollback_model(request).await?.into_inner().model)
-                }
-                Action::Unload { name } => {
-                    client.unload_model(UnloadModelRequest::new(name)).await?;
-                    client.list_models(ListModelsRequest {}).await?.into_inner().models
-                }
-            })
+        let reply = self.action.call(&mut client).await;
+        match reply.map_err(|status| failure(status, &self.server))? {
+            Reply::Models(models) if self.json => models.iter().try_for_each(json::print),
+            Reply::Models(models) => Ok(print_table(&models)?),
+            Reply::Deleted(count) if self.json => json::print(&json!({ "deleted": count })),
+            Reply::Deleted(count) => Ok(writeln!(io::stdout(), "Answers deleted: {count}")?),
+        }
+    }
+}
+
+enum Reply {
+    Models(Vec<Model>),
+    Deleted(u32),
+}
+
+impl Action {
+    async fn call(self, client: &mut AdminClient<Connection>) -> Result<Reply, Status> {
+        let changed = match self {
+            Self::Load(load) => client.load_model(load.request()).await?.into_inner().model,
+            Self::List => None,
+            Self::Rollback { name } => {
+                let request = RollbackModelRequest::new(name.unwrap_or_default());
+                client.rollback_model(request).await?.into_inner().model
+            }
+            Self::Unload { name } => {
+                client.unload_model(UnloadModelRequest::new(name)).await.map(|_| None)?
+            }
+            Self::Shadow { name, of, sample_rate } => {
+                let (of, sample_rate) = (of.unwrap_or_default(), sample_rate.0);
+                client
+                    .shadow_model(ShadowModelRequest { name, of, sample_rate })
+                    .await
+                    .map(|_| None)?
+            }
+            Self::Promote { name } => {
+                let request = PromoteModelRequest::new(name.unwrap_or_default());
+                client.promote_model(request).await?.into_inner().model
+            }
+            Self::DeleteCaptures { request_id } => {
+                let reply = client.delete_captures(DeleteCapturesRequest { request_id }).await?;
+                return Ok(Reply::Deleted(reply.into_inner().deleted));
+            }
         };
-        let models = models.await.map_err(|status| failure(status, &self.server))?;
-        if self.json { models.iter().try_for_each(json::print) } else { Ok(print_table(&models)?) }
+        Ok(Reply::Models(match changed {
+            Some(model) => vec![model],
+            None => client.list_models(ListModelsRequest {}).await?.into_inner().models,
+        }))
     }
 }
 
@@ -138,6 +186,7 @@ fn print_table(models: &[Model]) -> io::Result<()> {
         let state = match (model.is_default, model.is_retired) {
             (true, _) => "default",
             (_, true) => "retired",
+            _ if !model.shadow_of.is_empty() => "shadow",
             _ => "serving",
         };
         let streams = model.open_streams.to_string();

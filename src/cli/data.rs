@@ -1,4 +1,4 @@
-//! `spanwatch data`: labelled rows from unlabelled material, or from another language.
+//! `spanwatch data`: labelled rows from captures, from unlabelled material, or from another language.
 
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU16;
@@ -10,6 +10,7 @@ use fastrand::Rng;
 use tokio::task;
 
 use super::device::DeviceFlags;
+use super::export::Export;
 use super::json;
 use crate::encoder::Embedder;
 use crate::lab::data::{Row, Selection, read_unlabelled};
@@ -20,6 +21,8 @@ use crate::text::Language;
 
 #[derive(Subcommand)]
 pub enum Data {
+    /// Print the captured answers that have labels, as rows
+    Export(Export),
     /// Print rows made from documents, JSON records or generated tool results, labelled by rule
     Synth(Synth),
     /// Translate labelled rows, and carry their spans over
@@ -29,6 +32,7 @@ pub enum Data {
 impl Data {
     pub async fn run(self) -> Result<()> {
         match self {
+            Self::Export(export) => export.run(),
             Self::Synth(synth) => synth.run(),
             Self::Translate(translate) => translate.run().await,
         }

@@ -49,7 +49,8 @@ pub struct Eval {
     /// Write the predictions, in Mu-SHROOM's submission format
     #[arg(long, value_name = "FILE")]
     submission: Option<PathBuf>,
-    /// Also score an LLM behind this OpenAI-compatible URL, such as http://localhost:8000/v1
+    /// An LLM's OpenAI-compatible URL, such as http://localhost:8000/v1. It labels the rows that
+    /// have no labels, or else is scored beside the detector
     #[arg(long, value_name = "URL")]
     judge: Option<String>,
     /// The judge's model
@@ -58,16 +59,19 @@ pub struct Eval {
     /// A file with the judge's API key
     #[arg(long, value_name = "FILE", requires = "judge")]
     judge_key_file: Option<PathBuf>,
+    /// Write the rows, with the labels that the judge has added
+    #[arg(long, value_name = "FILE", requires = "judge")]
+    labelled: Option<PathBuf>,
 }
 
 impl Eval {
     pub async fn run(self) -> Result<()> {
-        let mut rows = self.rows.read()?;
+        let mut rows = Selection { allows_unlabelled: self.judge.is_some(), ..self.rows }.read()?;
         if let Some(sample) = self.sample {
             rows = fastrand::Rng::with_seed(0).choose_multiple(rows, sample.get());
         }
         // What can fail quickly comes before an hour of scoring.
-        for path in self.html.iter().chain(&self.submission) {
+        for path in self.html.iter().chain(&self.submission).chain(&self.labelled) {
             OpenOptions::new().append(true).create(true).open(path).context(cannot_write(path))?;
         }
         let mut settings = self.engine.layers(&[])?.settings()?;
@@ -77,14 +81,21 @@ impl Eval {
         }
         let (model, concurrency) = (settings.model_set()?.default, self.concurrency.get().into());
         let verifier = Verifier::load(settings).await?;
-        let judged = match &self.judge {
-            Some(url) => {
-                let endpoint =
-                    Endpoint::new(url, &self.judge_model, self.judge_key_file.as_deref())?;
-                Some(eval::judge(&endpoint, &rows, concurrency).await?)
+        let mut judged = None;
+        if let Some(url) = &self.judge {
+            let endpoint = Endpoint::new(url, &self.judge_model, self.judge_key_file.as_deref())?;
+            // It would only agree with its own labels, so it either labels or is scored.
+            if rows.iter().any(|row| row.is_unlabelled) {
+                rows = eval::label(&endpoint, &self.judge_model, rows, concurrency).await?;
+            } else {
+                judged = Some(eval::judge(&endpoint, &rows, concurrency).await?);
             }
-            None => None,
-        };
+        }
+        if let Some(path) = &self.labelled {
+            let mut lines = Vec::new();
+            rows.iter().try_for_each(|row| json::write(&mut lines, row))?;
+            fs::write(path, lines).context(cannot_write(path))?;
+        }
 
         let threshold = self.threshold.map(Share::score);
         let evaluation =

@@ -129,7 +129,7 @@ impl EventLoop {
     fn place(&mut self, new: &NewStream, now: Instant) -> Result<(), Error> {
         let mut order = match new.role {
             Role::Attached(prompt) => Vec::from_iter(self.placed.get(&prompt).copied()),
-            Role::Whole | Role::Prompt => Vec::from_iter(0..self.devices.len()),
+            Role::Whole | Role::Prompt | Role::Shadow => Vec::from_iter(0..self.devices.len()),
         };
         order.sort_by_cached_key(|&device| self.devices[device].scheduler.placement_cost(new));
         let mut refusal = None;

@@ -16,7 +16,7 @@ pub use table::Listing;
 
 use super::{Engine, Served};
 use crate::checkpoint::{AllowedSources, ModelSpec, check_name};
-use crate::settings::ModelSet;
+use crate::settings::{ModelSet, Shadow};
 use crate::telemetry;
 use crate::text::Language;
 use table::Table;
@@ -51,6 +51,7 @@ impl Registry {
         for spec in model_set.models.into_values() {
             registry.install(spec, false)?;
         }
+        registry.edit(|table| table.set_shadow(model_set.shadow))?;
         Ok(registry)
     }
 
@@ -74,6 +75,10 @@ impl Registry {
 
     pub fn list(&self) -> Vec<Listing> {
         self.table.load().list()
+    }
+
+    pub fn shadow(&self) -> Option<Shadow> {
+        self.table.load().shadow().cloned()
     }
 
     /// In `load`, `roll_back` and `unload`, an empty name means the default model's.
@@ -105,11 +110,33 @@ impl Registry {
         self.change(move |this, _| this.remove(&name)).await
     }
 
+    pub async fn set_shadow(self: &Arc<Self>, shadow: Shadow) -> Result<(), Error> {
+        self.change(move |this, _| this.edit(|table| table.set_shadow(Some(shadow)))).await
+    }
+
+    /// It is a load under the other's name, so routes that name that one follow, and so does a
+    /// rollback.
+    pub async fn promote(self: &Arc<Self>, name: String) -> Result<Listing, Error> {
+        self.change(move |this, _| {
+            let promotion = this.table.load().promotion(&name)?;
+            let listing = this.install(promotion, false)?;
+            this.edit(|table| table.set_shadow(None)).map(|()| listing)
+        })
+        .await
+    }
+
     /// Makes those changes by which `wanted` differs from the set before it, so that what an
     /// admin did to other models stays. Gives the failures, which a later call tries again.
-    pub async fn apply(self: &Arc<Self>, wanted: ModelSet) -> Vec<Error> {
-        let failures = self.change(move |this, applied| Ok(this.converge(applied, &wanted))).await;
-        failures.unwrap_or_else(|error| vec![error])
+    ///
+    /// `reroute` runs once the new models are loaded, and before any old one is unloaded.
+    pub async fn apply(
+        self: &Arc<Self>,
+        wanted: ModelSet,
+        reroute: impl FnOnce() + Send + 'static,
+    ) -> Vec<Error> {
+        let failures =
+            self.change(move |this, applied| Ok(this.converge(applied, &wanted, reroute)));
+        failures.await.unwrap_or_else(|error| vec![error])
     }
 
     /// A change that has begun runs to its end, even if its caller is gone.
@@ -121,7 +148,12 @@ impl Registry {
         task::spawn_blocking(move || change(&this, &mut turn)).await.unwrap_or(Err(Error::Panicked))
     }
 
-    fn converge(&self, applied: &mut ModelSet, wanted: &ModelSet) -> Vec<Error> {
+    fn converge(
+        &self,
+        applied: &mut ModelSet,
+        wanted: &ModelSet,
+        reroute: impl FnOnce(),
+    ) -> Vec<Error> {
         let default = Some(&wanted.default).filter(|name| **name != applied.default);
         let mut failures = Vec::new();
         for (name, spec) in &wanted.models {
@@ -141,6 +173,13 @@ impl Registry {
         }
         self.edit(|table| table.route(default.cloned(), wanted.languages.clone()));
         applied.default.clone_from(&wanted.default);
+        reroute();
+        if applied.shadow != wanted.shadow {
+            match self.edit(|table| table.set_shadow(wanted.shadow.clone())) {
+                Ok(()) => applied.shadow.clone_from(&wanted.shadow),
+                Err(error) => failures.push(error),
+            }
+        }
         applied.models.retain(|name, _| {
             wanted.models.contains_key(name)
                 || match self.remove(name) {

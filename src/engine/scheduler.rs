@@ -51,6 +51,8 @@ pub struct Scheduler {
     resident: BTreeSet<StreamId>,
     /// Those of them that have nothing to do, the longest silent first.
     idle: BTreeSet<(Instant, StreamId)>,
+    /// The shadow model's streams.
+    shadows: BTreeSet<StreamId>,
     /// The evicted streams that have work, each with when it began to wait for room.
     waiting: BTreeMap<StreamId, Instant>,
     next_retry: Option<Instant>,
@@ -70,6 +72,7 @@ impl Scheduler {
             load: Load::default(),
             resident: BTreeSet::new(),
             idle: BTreeSet::new(),
+            shadows: BTreeSet::new(),
             waiting: BTreeMap::new(),
             next_retry: None,
             running: VecDeque::new(),
@@ -113,6 +116,7 @@ impl Scheduler {
         }
         self.load -= load;
         self.resident.remove(&id);
+        self.shadows.remove(&id);
         self.waiting.remove(&id);
     }
 
@@ -157,7 +161,7 @@ impl Scheduler {
             old.ticket.inspect(|&ticket| queues.remove(id, ticket));
             ticket = next.map(|(priority, size)| {
                 let quantum = match priority {
-                    Priority::Settled => size,
+                    Priority::Settled | Priority::Shadow => size,
                     Priority::Prefill => {
                         let limit = PREFILL_QUANTUM_STEPS * step_tokens;
                         let sizes = stream.wanted_windows(&self.cache).map(|it| it.ids.len());

@@ -31,6 +31,15 @@ impl Stream {
         Self::admit(model, prefix.into(), Role::Prompt).await
     }
 
+    /// As [`Self::open`], for an answer that no client waits for. See [`Role::Shadow`].
+    pub async fn open_shadow(model: Arc<Served>, prefix: Prefix) -> Result<Self, Error> {
+        Self::admit(model, prefix.into(), Role::Shadow).await
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.role == Role::Shadow
+    }
+
     /// A stream for an answer to this one's prompt, which shares that prompt's cache.
     pub async fn attach(&self) -> Result<Self, Error> {
         Self::admit(Arc::clone(&self.model), Arc::clone(&self.prefix), Role::Attached(self.id))

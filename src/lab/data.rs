@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use conversation::Conversation;
 pub use entries::{Entry, entries, read_text};
-use formats::Reader;
+use formats::{Labels, Reader};
 pub use label::Label;
 pub use slots::SlottedAnswer;
 
@@ -37,7 +37,18 @@ pub struct Row {
     pub task: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub split: String,
+    /// How many answers of the traffic it stands for, if not all rows stand for as many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_weight: Option<f64>,
+    /// Such as `reviewer`, or [`MODEL_LABELS`] and the model's name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub labelled_by: String,
+    /// Its lack of spans does not mean that it is clean.
+    #[serde(skip)]
+    pub is_unlabelled: bool,
 }
+
+pub const MODEL_LABELS: &str = "model:";
 
 /// Text that only a share of the annotators marked. The names are Mu-SHROOM's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +67,10 @@ impl Row {
     /// The language and task under which its figures are reported.
     pub fn group(&self) -> String {
         format!("{} {}", self.language, self.task.trim()).trim().into()
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.sample_weight.unwrap_or(1.0)
     }
 
     pub fn shares_evidence(&self, other: &Self) -> bool {
@@ -115,6 +130,8 @@ pub struct Selection {
     /// JSON Lines with an id and a context, which is added to the row of that id
     #[arg(long, value_name = "FILE")]
     pub evidence: Option<PathBuf>,
+    #[arg(skip)]
+    pub allows_unlabelled: bool,
 }
 
 impl Selection {
@@ -127,10 +144,11 @@ impl Selection {
 
     pub fn read_apart(&self) -> Result<(Vec<Row>, Vec<Conversation>)> {
         let (mut rows, mut conversations) = (Vec::new(), Vec::new());
+        let labels = if self.allows_unlabelled { Labels::Optional } else { Labels::Required };
         for file in &self.files {
             match Conversation::read_all(file)? {
                 Some(all) => conversations.extend(all),
-                None => rows.extend(Reader::new(file, true).rows()?),
+                None => rows.extend(Reader::new(file, labels).rows()?),
             }
         }
         let splits = rows.iter().map(|row| row.split.clone());
@@ -156,7 +174,7 @@ impl Selection {
 
 /// Reads rows that need no labels, and ignores any that they have.
 pub fn read_unlabelled(file: &Path) -> Result<Vec<Row>> {
-    Reader::new(file, false).rows()
+    Reader::new(file, Labels::Ignored).rows()
 }
 
 fn add_evidence(rows: &mut [Row], file: &Path) -> Result<()> {

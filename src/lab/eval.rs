@@ -6,6 +6,7 @@ mod judge;
 mod live;
 mod submission;
 mod summary;
+mod thresholds;
 
 use std::iter::zip;
 use std::ops::Range;
@@ -16,9 +17,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Code;
 
 pub use html::html;
-pub use judge::judge;
+pub use judge::{judge, label};
 pub use submission::submission;
 pub use summary::Summary;
+pub use thresholds::RouteThreshold;
 
 use super::data::Row;
 use super::metrics::{Prediction, Scores, character_scores};

@@ -1,6 +1,7 @@
 //! How well predictions match labels: Mu-SHROOM's figures, and RAGTruth's.
 
 mod calibration;
+mod conformal;
 mod scores;
 
 use std::iter::{Sum, zip};
@@ -9,6 +10,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use calibration::{calibration_error, fit_calibration};
+pub use conformal::{Guarantee, thinned};
 pub use scores::{Scores, Suggestion};
 
 use super::data::{Row, marks};

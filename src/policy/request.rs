@@ -11,12 +11,14 @@ use crate::proto::Start;
 use crate::session::{MAX_REQUEST_ID_BYTES, Request};
 use crate::settings::{Policy, Route, Share};
 use crate::telemetry::gateway::{Gap, Via};
+use crate::telemetry::otel::TraceParent;
 
 #[derive(Clone)]
 pub struct ChatRequest {
     pub via: Via,
     pub route: Arc<Route>,
     pub request_id: String,
+    pub parent: TraceParent,
     /// `None` unless its response is sure to be an answer.
     pub api: Option<Api>,
     pub asks_for_stream: bool,
@@ -67,6 +69,7 @@ impl ChatRequest {
         Self {
             via,
             request_id: request_id[..request_id.floor_char_boundary(MAX_REQUEST_ID_BYTES)].into(),
+            parent: TraceParent::default(),
             api: None,
             asks_for_stream: false,
             grounds: Err(if is_sampled { Gap::Request } else { Gap::NotSampled }),
@@ -76,7 +79,8 @@ impl ChatRequest {
     }
 
     /// `header` gives the value of one of the request's headers, or nothing.
-    pub fn read_cache_salt<'a>(&mut self, header: impl FnOnce(&str) -> &'a str) {
+    pub fn read_headers<'a>(&mut self, header: impl Fn(&str) -> &'a str) {
+        self.parent = self.parent.clone().or(TraceParent::read(&header));
         if let Some(name) = &self.route.cache_salt_header {
             self.cache_salt = Some(header(name)).filter(|salt| !salt.is_empty()).map(Into::into);
         }
@@ -164,7 +168,7 @@ impl ChatRequest {
             let own = start.threshold.unwrap_or(models.flag);
             start.threshold = Some(own.min(route.block_threshold(models.block)));
         }
-        Ok(Request { start, history, is_private: self.cache_salt.is_none() })
+        Ok(Request { start, history, is_private: self.cache_salt.is_none(), keeps_evidence: false })
     }
 
     fn policy_if(&self, is_enough: impl FnOnce(&Evidence) -> bool) -> Policy {

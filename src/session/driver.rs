@@ -16,8 +16,8 @@ use crate::telemetry;
 /// Chunks that have already arrived are read together, up to this many, and scored once.
 const CHUNKS_AT_ONCE: usize = 64;
 
-/// Sends every report but the last to `reports`, and returns the last with the stream already
-/// closed. It keeps `verdict` up to date, since it may be cancelled at any point.
+/// Sends every report but the last to `reports`, and returns the session once it is done and
+/// its stream closed. It keeps `verdict` up to date, since it may be cancelled at any point.
 ///
 /// A report is built only when `reports` has room. So a slow reader gets them merged, and one that
 /// never reads holds up nothing.
@@ -28,7 +28,7 @@ pub async fn drive(
     chunks: impl Stream<Item = Result<String, Error>>,
     reports: &mpsc::Sender<Report>,
     verdict: &mut Verdict,
-) -> Result<Report, Error> {
+) -> Result<Session, Error> {
     let mut chunks = pin!(chunks.ready_chunks(CHUNKS_AT_ONCE));
     let mut lag = Lag::default();
     while !session.is_done() {
@@ -66,9 +66,12 @@ pub async fn drive(
             session = advanced;
         }
         session.update(verdict);
-        lag.record(session.answered_bytes(), verdict.settled_bytes);
+        // Nobody waits for a shadow, so its lag must raise no alert.
+        if !stream.is_shadow() {
+            lag.record(session.answered_bytes(), verdict.settled_bytes);
+        }
         // A flood of chunks must not keep this thread from other streams.
         coop::consume_budget().await;
     }
-    Ok(session.last_report())
+    Ok(session)
 }

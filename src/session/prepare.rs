@@ -12,7 +12,7 @@ use crate::text::{Language, Legibility, Prompt};
 use crate::{Settings, telemetry};
 
 /// What answers are to be checked against.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Request {
     pub start: Start,
     /// A conversation's turns before `start.prompt`. They are part of the prompt, and are given
@@ -20,6 +20,8 @@ pub struct Request {
     pub history: Vec<String>,
     /// Its tenant is not known, so it must share no cache with any other request.
     pub is_private: bool,
+    /// Its spans are to name their evidence for a capture, even if the client is not told.
+    pub keeps_evidence: bool,
 }
 
 impl From<Start> for Request {
@@ -35,6 +37,7 @@ pub struct Options {
     pub request_id: String,
     pub token_scores: bool,
     pub settled_only: bool,
+    pub reports_evidence: bool,
     pub closed_book: bool,
     pub prompt_legibility: Legibility,
     /// Only if spans are to name their evidence.
@@ -110,7 +113,8 @@ impl Preparer {
     }
 
     fn tokenize(&self, request: Request, model: Arc<Served>) -> Result<(Prepared, Prefix), Error> {
-        let (Request { mut start, mut history, is_private }, detector) = (request, &model.detector);
+        let Request { mut start, mut history, is_private, keeps_evidence } = request;
+        let detector = &model.detector;
         let closed_book = self.limits.is_closed_book(&start, &history);
         if detector.layout.is_aligned() {
             start.context.append(&mut history);
@@ -131,13 +135,14 @@ impl Preparer {
 
         let is_shared = self.prefix_caching && !is_private;
         let sharing = if is_shared { Sharing::Salted(&start.cache_salt) } else { Sharing::Private };
-        let wants_evidence = start.evidence && detector.evidence_head.is_some();
+        let wants_evidence = (start.evidence || keeps_evidence) && detector.evidence_head.is_some();
         let prefix = Prefix { wants_evidence, ..model.prefix(&prompt, sharing) };
         let options = Options {
             threshold: start.threshold.unwrap_or(detector.thresholds.flag),
             request_id: start.request_id,
             token_scores: start.token_scores,
             settled_only: start.settled_only,
+            reports_evidence: start.evidence,
             closed_book,
             prompt_legibility: detector.tokenizer.legibility(&text.text, &tokens),
             prompt_sentences: wants_evidence

@@ -115,7 +115,7 @@ impl Reporter {
 
     pub fn report(&mut self) -> Report {
         let mut report = self.summary();
-        report.spans = self.settled.spans[self.sent_spans..].to_vec();
+        report.spans = self.reported(&self.settled.spans[self.sent_spans..]);
         report.tokens = self.settled.tokens[self.sent_tokens..].to_vec();
         if let Some(provisional) = &self.provisional {
             report.spans.extend_from_slice(&provisional.spans);
@@ -127,9 +127,16 @@ impl Reporter {
         report
     }
 
-    pub fn last_report(self) -> Report {
+    pub fn last_report(&mut self) -> Report {
+        let (spans, tokens) =
+            (self.reported(&self.settled.spans), mem::take(&mut self.settled.tokens));
+        Report { spans, tokens, done: true, ..self.summary() }
+    }
+
+    /// The last report with all the evidence that was found, and without tokens.
+    pub fn into_kept_report(self) -> Report {
         let summary = self.summary();
-        Report { spans: self.settled.spans, tokens: self.settled.tokens, done: true, ..summary }
+        Report { spans: self.settled.spans, done: true, ..summary }
     }
 
     pub fn update(&self, verdict: &mut Verdict) {
@@ -138,6 +145,14 @@ impl Reporter {
         verdict.risk = Some(*risk);
         verdict.coverage = Some(reading.coverage(self.unread).0);
         verdict.spans.extend(code_points(&spans[verdict.spans.len()..]));
+    }
+
+    fn reported(&self, spans: &[proto::Span]) -> Vec<proto::Span> {
+        let mut spans = spans.to_vec();
+        if !self.options.reports_evidence {
+            spans.iter_mut().for_each(|span| span.evidence = None);
+        }
+        spans
     }
 
     fn summary(&self) -> Report {

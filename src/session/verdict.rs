@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use crate::proto::Coverage;
 
+/// Collectors split or drop long lines.
+const MAX_LISTED_SPANS: usize = 100;
+
 /// It covers only what has settled, so it also holds for a call that ends early.
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
@@ -18,4 +21,16 @@ pub struct Verdict {
     pub coverage: Option<Coverage>,
     /// In code points.
     pub spans: Vec<Range<u32>>,
+}
+
+impl Verdict {
+    pub fn rounded_risk(&self) -> Option<f64> {
+        self.risk.map(|risk| (f64::from(risk) * 1e4).round() / 1e4)
+    }
+
+    /// Such as `13..17,40..52`.
+    pub fn listed_spans(&self) -> String {
+        let spans = self.spans.iter().take(MAX_LISTED_SPANS);
+        spans.map(|span| format!("{span:?}")).collect::<Vec<_>>().join(",")
+    }
 }

@@ -3,19 +3,32 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
 
-use super::Settings;
+use super::{Settings, Share};
 use crate::checkpoint::{BuiltIn, DEFAULT_MODEL, ModelSpec, Source, check_name};
 use crate::text::Language;
 
-/// The models that the settings ask for. `default` and `languages` name only entries of `models`.
+/// The models that the settings ask for. The other fields name only entries of `models`.
 #[derive(Clone, Debug)]
 pub struct ModelSet {
     pub models: BTreeMap<String, ModelSpec>,
     pub default: String,
     pub languages: BTreeMap<Language, String>,
-    /// Loaded by the first call that names it.
+    pub shadow: Option<Shadow>,
+    /// Not in `models`, and loaded by the first call that names it.
     pub on_demand: Option<ModelSpec>,
+}
+
+/// A model that also judges a share of another's answers.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shadow {
+    pub model: String,
+    /// Empty means the default model, until it is resolved.
+    #[serde(default)]
+    pub of: String,
+    pub sample_rate: Share,
 }
 
 impl Settings {
@@ -28,7 +41,8 @@ impl Settings {
                 ..ModelSpec::default()
             };
             let models = BTreeMap::from([(default.clone(), spec)]);
-            return Ok(ModelSet { models, default, languages: BTreeMap::new(), on_demand: None });
+            let languages = BTreeMap::new();
+            return Ok(ModelSet { models, default, languages, shadow: None, on_demand: None });
         }
         let mut models = BTreeMap::new();
         for spec in &self.models {
@@ -70,21 +84,17 @@ impl Settings {
                 "languages: {language} names {name:?}, which is not in models"
             );
         }
-        Ok(ModelSet { models, default, languages: self.languages.clone(), on_demand })
-    }
-
-    /// The settings that only a restart can change.
-    pub(crate) fn without_model_set(&self) -> Self {
-        Self {
-            model: None,
-            base_model: None,
-            templates: None,
-            template_language: None,
-            window: None,
-            models: Vec::new(),
-            languages: BTreeMap::new(),
-            ..self.clone()
+        let mut shadow = self.shadow.clone();
+        if let Some(Shadow { model, of, .. }) = &mut shadow {
+            if of.is_empty() {
+                of.clone_from(&default);
+            }
+            for name in [&*model, &*of] {
+                ensure!(models.contains_key(name), "shadow: {name:?} is not in models");
+            }
+            ensure!(model != of, "shadow: {model} cannot shadow itself");
         }
+        Ok(ModelSet { models, default, languages: self.languages.clone(), shadow, on_demand })
     }
 
     /// The top-level keys that go with `model`.

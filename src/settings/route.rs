@@ -28,6 +28,9 @@ pub struct Route {
     pub model: String,
     pub language: String,
     pub cache_salt_header: Option<String>,
+    pub(super) capture_rate: Option<Share>,
+    pub(super) capture_flagged_rate: Option<Share>,
+    pub(super) capture_disagreement_rate: Option<Share>,
 }
 
 impl Default for Route {
@@ -50,6 +53,9 @@ impl Default for Route {
             model: String::new(),
             language: String::new(),
             cache_salt_header: None,
+            capture_rate: None,
+            capture_flagged_rate: None,
+            capture_disagreement_rate: None,
         }
     }
 }
@@ -63,6 +69,16 @@ pub struct Target<'a> {
 }
 
 impl Route {
+    /// The label of calls that come from no gateway.
+    pub const DIRECT: &str = "direct";
+
+    /// What captures and traces call it: its name, or else what it matches.
+    pub fn label(&self) -> String {
+        let matched = || [&self.host, &self.path_prefix].into_iter().flatten().cloned().collect();
+        let label: String = self.name.clone().unwrap_or_else(matched);
+        if label.is_empty() { "default".into() } else { label }
+    }
+
     /// One that matches every request.
     pub fn with_policy(policy: Policy) -> Self {
         Self { policy, ..Self::default() }

@@ -30,6 +30,7 @@ catalog! {
         CACHE_USED = "cache_used_bytes": "Cache that open streams have reserved.",
         CACHE_BUDGET = "cache_budget_bytes": "Cache that streams may reserve.",
         PREFIX_STORED = "prefix_cache_stored_bytes": "Encoded prompt windows in the cache, in use or not.",
+        CAPTURE_STORE = "capture_store_bytes": "What the captures take of capture_mib.",
         EXPECTED_WAIT = "expected_wait_seconds": "How long a new call would wait for the work that is queued.",
     }
     describe_counter {
@@ -50,6 +51,8 @@ catalog! {
         GATEWAY_RESPONSES = "gateway_responses_total": "Responses that a gateway showed, by result.",
         GATEWAY_UNCHECKED = "gateway_unchecked_total": "Responses not wholly checked, by reason.",
         GATEWAY_TOOL_CALLS = "gateway_tool_calls_total": "Tool calls that were checked, by result.",
+        CAPTURES = "captures_total": "Answers that were drawn for capture, by result.",
+        SHADOW_ANSWERS = "shadow_answers_total": "Answers that were drawn for the shadow model, by which model flagged them.",
         DROPPED_LOG_LINES = "log_lines_dropped_total": "Log lines that standard error was too slow for.",
     }
     describe_histogram {
@@ -86,6 +89,7 @@ pub fn install(settings: &Settings) -> anyhow::Result<PrometheusHandle> {
     describe();
     start_at_zero();
     super::gateway::start_at_zero();
+    super::followup::start_at_zero();
     gauge!(BUILD_INFO, "version" => env!("CARGO_PKG_VERSION")).set(1);
     gauge!(STREAMS_LIMIT).set(settings.max_streams.get());
     gauge!(CONFIG_APPLIED).set(1);
@@ -107,7 +111,7 @@ fn start_at_zero() {
         (AUTH_FAILURES, "listener", &["data", "admin"]),
         (ANSWERS, "coverage", &["full", "partial", "none"]),
         (PROVISIONAL_SPANS, "fate", &["confirmed", "retracted"]),
-        (MODEL_TOKENS, "purpose", &["prompt", "settled", "provisional"]),
+        (MODEL_TOKENS, "purpose", &["prompt", "settled", "provisional", "shadow"]),
         (MODEL_LOADS, "result", &["loaded", "failed"]),
     ] {
         for &value in values {

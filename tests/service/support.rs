@@ -1,7 +1,9 @@
 mod call;
+pub mod collector;
 mod hub;
 pub mod lab;
 pub mod planted;
+pub mod review;
 mod secrets;
 mod server;
 mod stand_in;
@@ -20,7 +22,9 @@ pub use tiny::{BASE, ENGLISH, POISON, Shape, Tiny, fixture};
 /// The binary, with none of the settings or library paths of whoever runs the tests.
 pub fn spanwatch() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_spanwatch"));
-    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("SPANWATCH")) {
+    for (name, _) in
+        env::vars().filter(|(name, _)| name.starts_with("SPANWATCH") || name.starts_with("OTEL_"))
+    {
         command.env_remove(name);
     }
     command.env_remove("LD_LIBRARY_PATH").env_remove("LIBTORCH").env_remove("CLICOLOR_FORCE");

@@ -1,8 +1,13 @@
 """What the tests of gateways and of HTTP share."""
 
+import shutil
+
 import pytest
 from gateways import litellm, spanwatch
+from playwright.sync_api import expect, sync_playwright
 from upstream import scripted_upstream
+
+expect.set_options(timeout=30_000)
 
 # A test picks one with the Host header.
 ROUTES = """
@@ -73,3 +78,19 @@ def streaming(server, upstream):
     """LiteLLM with the guardrail class."""
     with litellm("streaming", upstream.port, server) as url:
         yield url
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    page, faults = browser.new_page(viewport={"width": 1120, "height": 650}), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent))
+    yield page
+    page.close()
+    assert faults == []

@@ -23,6 +23,8 @@ class Spanwatch:
     grpc_port: int
     url: str
     proxy_url: str | None
+    admin: str
+    config: Path
 
     def check(self, **request):
         return HTTP.post(f"{self.url}/v1/check", json=request).raise_for_status().json()
@@ -53,17 +55,18 @@ class Spanwatch:
 
 
 @contextmanager
-def spanwatch(*arguments, settings="", routes="", ports=None, upstream=None):
+def spanwatch(*arguments, settings="", routes="", ports=None, upstream=None, has_admin=False):
     """With `upstream`, a URL, it is a proxy too."""
     grpc_port, http_port = ports or (free_port(), free_port())
     command, proxy_url = ["serve"], None
+    admin = f"127.0.0.1:{free_port()}" if has_admin else "off"
     if upstream:
         address = f"127.0.0.1:{free_port()}"
         command = ["proxy", "--upstream", upstream, "--proxy-listen", address]
         proxy_url = f"http://{address}"
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
         own = f'listen = "127.0.0.1:{grpc_port}"\nhttp_listen = "127.0.0.1:{http_port}"\n'
-        own += 'admin_listen = "off"\nlog_format = "json"\n'
+        own += f'admin_listen = "{admin}"\nlog_format = "json"\n'
         print(
             own, settings, routes, (ROOT / "deploy/routes.toml").read_text(), sep="\n", file=config
         )
@@ -71,7 +74,7 @@ def spanwatch(*arguments, settings="", routes="", ports=None, upstream=None):
         with running([BINARY, *command, "--config", config.name, *arguments]) as process:
             url = f"http://127.0.0.1:{http_port}"
             process.until(lambda: '"message":"ready"' in process.log())
-            yield Spanwatch(process, grpc_port, url, proxy_url)
+            yield Spanwatch(process, grpc_port, url, proxy_url, admin, Path(config.name))
 
 
 def listens(port):

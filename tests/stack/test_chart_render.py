@@ -200,3 +200,23 @@ def test_clients_reach_http_only_when_asked(tmp_path: Path) -> None:
 def test_routes_are_settings_like_any_other(tmp_path: Path) -> None:
     routes = [{"name": "rag", "policy": "enforce", "retrieval": True}, {"sample_rate": 0.1}]
     assert settings_of(render(tmp_path, {"settings": {"routes": routes}}))["routes"] == routes
+
+
+def test_capture_adds_a_volume_and_its_rates_and_routes_change_live(tmp_path: Path) -> None:
+    values: Json = {"capture": {"enabled": True}}
+    objects = render(tmp_path, values)
+    pod = template_of(objects)["spec"]
+    folder = str(Path(settings_of(objects)["capture_file"]).parent)
+    (mount,) = (it for it in pod["containers"][0]["volumeMounts"] if it["mountPath"] == folder)
+    assert {"name": mount["name"], "emptyDir": {"sizeLimit": "2Gi"}} in pod["volumes"]
+
+    live = {"settings": {"routes": [{"capture_flagged_rate": 0.5}], "default_policy": "enforce"}}
+    assert template_of(render(tmp_path, values | live)) == template_of(objects)
+    with pytest.raises(Refused, match="capture.enabled"):
+        render(tmp_path, live)
+    values["capture"]["existingClaim"] = "labels"
+    with pytest.raises(Refused, match="replicaCount 1"):
+        render(tmp_path, values)
+    alone = render(tmp_path, values | {"replicaCount": 1, "strategy": {"type": "Recreate"}})
+    claim = {"name": mount["name"], "persistentVolumeClaim": {"claimName": "labels"}}
+    assert claim in template_of(alone)["spec"]["volumes"]

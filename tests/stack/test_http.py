@@ -14,7 +14,7 @@ from processes import BINARY, TINY_MODELS
 
 TOKEN = {"authorization": "Bearer 0123456789abcdef"}
 CALLS = ["/v1/check", "/v1/lettucedetect/spans", "/v1/lettucedetect/token"]
-CALLS += ["/beta/litellm_basic_guardrail_api", "/playground/replay"]
+CALLS += ["/beta/litellm_basic_guardrail_api", "/playground/replay", "/v1/feedback"]
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,10 @@ def test_each_example_in_the_openapi_file_gets_the_response_that_it_describes(se
         example = example | {"token_scores": True} if path == "/v1/check" else example
         conform(spec, body, example)
         reply = HTTP.post(server.url + path, json=example)
+        if path == "/v1/feedback":
+            conform(spec, spec["components"]["responses"]["Error"], reply.json())
+            assert "capture_file" in reply.text
+            continue
         conform(spec, operation["responses"]["200"], reply.json())
         assert "1947" in reply.text
 

@@ -74,7 +74,12 @@ def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
     grpc, http, web = (f"127.0.0.1:{free_port()}" for _ in range(3))
     write_prometheus_config(folder / "prometheus.yaml", http)
-    serve = [BINARY, "serve", "--model", tiny_incremental_model(folder), "--admin-listen", "off"]
+    model = tiny_incremental_model(folder)
+    (folder / "spanwatch.toml").write_text(f"""
+        models = [{{ name = "tiny", source = "{model}" }}, {{ name = "next", source = "{model}" }}]
+        shadow = {{ model = "next", sample_rate = 1 }}
+    """)
+    serve = [BINARY, "serve", "--config", folder / "spanwatch.toml", "--admin-listen", "off"]
     scrape = ["prometheus", "--config.file=prometheus.yaml", f"--web.listen-address={web}"]
     stack = Stack(http, web)
 
@@ -92,6 +97,7 @@ def stack(tmp_path_factory):
         bench = [BINARY, "bench", "--server", grpc, "--streams", "4", "--rate", "100"]
         subprocess.run(bench, check=True, timeout=120)
 
+        prometheus.until(lambda: stack.value('spanwatch_shadow_answers_total{result!="shed"}'))
         finished = time.time()
         prometheus.until(lambda: stack.value("timestamp(spanwatch_ready)") > finished)
         yield stack

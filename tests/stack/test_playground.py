@@ -1,31 +1,11 @@
 """The playground, in headless Chromium."""
 
-import shutil
-
-import pytest
 from chats import SOURCE
 from gateways import HTTP, spanwatch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from processes import TINY_MODELS
 
 TINY = "--model", TINY_MODELS / "xlm-roberta"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    page, faults = browser.new_page(viewport={"width": 1120, "height": 650}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent))
-    yield page
-    page.close()
-    assert faults == []
 
 
 def stream(page, outcome="Done"):

@@ -14,6 +14,11 @@
 {{- if $isPool -}}
   {{- $_ := set $settings "max_connection_seconds" 300 -}}
 {{- end -}}
+{{- if (.Values.capture).enabled -}}
+  {{- $_ := set $settings "capture_file" "/var/lib/spanwatch/captures.db" -}}
+  {{- /* For the review page, by port-forward. */ -}}
+  {{- $_ := set $settings "admin_listen" "127.0.0.1:50052" -}}
+{{- end -}}
 {{- /* `merge` would take a 0 for unset. */ -}}
 {{- range $key, $value := deepCopy (.Values.settings | default dict) -}}
   {{- if not (kindIs "invalid" $value) -}}
@@ -64,7 +69,7 @@ copy of their base, so that they still start with no network. It changes the map
 {{/* Changes with the settings that need a restart, and not with those that the server follows live. */}}
 {{- define "spanwatch.settings.checksum" -}}
 {{- $settings := include "spanwatch.settings" . | fromJson -}}
-{{- omit $settings "model" "base_model" "templates" "template_language" "window" "models" "languages" | toJson | sha256sum -}}
+{{- omit $settings "model" "base_model" "templates" "template_language" "window" "models" "languages" "shadow" "routes" "default_policy" "capture_rate" "capture_flagged_rate" "capture_disagreement_rate" | toJson | sha256sum -}}
 {{- end }}
 
 {{/* The server exits within 2 seconds of its drain's end. The other 3 are a margin. */}}

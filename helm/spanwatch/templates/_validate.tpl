@@ -17,6 +17,18 @@
 {{- if hasKey (.settings.languages | default dict) "false" -}}
   {{- fail `settings.languages has the key false, which is how YAML reads a bare no; write "no"` -}}
 {{- end -}}
+{{- $isCapturing := false -}}
+{{- range append (.settings.routes | default list) .settings -}}
+  {{- $isCapturing = or $isCapturing .capture_rate .capture_flagged_rate .capture_disagreement_rate -}}
+{{- end -}}
+{{- if and $isCapturing (not .settings.capture_file) -}}
+  {{- fail "a capture rate is above 0, so set capture.enabled" -}}
+{{- end -}}
+{{- if and $isPool (.Values.capture).enabled (.Values.capture).existingClaim -}}
+  {{- if or .Values.autoscaling.enabled (gt (int .Values.replicaCount) 1) (ne .Values.strategy.type "Recreate") -}}
+    {{- fail "pods cannot share capture.existingClaim; use replicaCount 1 and strategy.type Recreate" -}}
+  {{- end -}}
+{{- end -}}
 {{- range .Values.extraEnv -}}
   {{- if hasPrefix "SPANWATCH_" .name -}}
     {{- fail (printf "extraEnv has %s, which the chart's probes and grace period would not follow; use settings.%s" .name (trimPrefix "SPANWATCH_" .name | lower)) -}}

@@ -12,6 +12,10 @@
 - name: spanwatch-cache
   mountPath: /var/cache/spanwatch
 {{- end }}
+{{- if (.Values.capture).enabled }}
+- name: spanwatch-captures
+  mountPath: /var/lib/spanwatch
+{{- end }}
 {{- with include "spanwatch.socketMount" . }}
 {{ . }}
 {{- end }}
@@ -27,6 +31,15 @@
 - name: spanwatch-socket
   mountPath: {{ trimPrefix "unix:" $listen | dir | quote }}
 {{- end }}
+{{- end }}
+
+{{- define "spanwatch.claimOrEmptyDir" -}}
+{{- if .existingClaim -}}
+persistentVolumeClaim:
+  claimName: {{ quote .existingClaim }}
+{{- else -}}
+emptyDir: {{ pick . "sizeLimit" | toJson }}
+{{- end -}}
 {{- end }}
 
 {{- define "spanwatch.volumes" -}}
@@ -46,12 +59,11 @@
 {{- end }}
 {{- if .Values.modelCache.enabled }}
 - name: spanwatch-cache
-  {{- with .Values.modelCache.existingClaim }}
-  persistentVolumeClaim:
-    claimName: {{ quote . }}
-  {{- else }}
-  emptyDir: {{ pick .Values.modelCache "sizeLimit" | toJson }}
-  {{- end }}
+  {{- include "spanwatch.claimOrEmptyDir" .Values.modelCache | nindent 2 }}
+{{- end }}
+{{- if (.Values.capture).enabled }}
+- name: spanwatch-captures
+  {{- include "spanwatch.claimOrEmptyDir" .Values.capture | nindent 2 }}
 {{- end }}
 {{- if include "spanwatch.socketMount" . }}
 - name: spanwatch-socket

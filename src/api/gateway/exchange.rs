@@ -72,7 +72,7 @@ impl Exchange {
     ) -> Self {
         let mut exchange = Self::passing(gateway);
         request.api = Api::of_request(header(":method"), header(":path"));
-        request.read_cache_salt(&header);
+        request.read_headers(&header);
         if request.is_sampled() && header(":method") == "POST" {
             match exchange.gateway.instance.limiter.acquire() {
                 Err(_) => request.grounds = Err(Gap::Overload),

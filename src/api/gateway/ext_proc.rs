@@ -15,7 +15,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Gateway, ROUTE_KEY};
 use crate::Settings;
-use processor::process;
+use crate::api::Caller;
+use processor::{Metadata, process};
 
 const QUEUED_REPLIES: usize = 16;
 /// Envoy picks the size of a body's pieces, and one that is refused would cut the body.
@@ -40,10 +41,11 @@ impl ExternalProcessor for Service {
     ) -> Result<Response<Self::ProcessStream>, Status> {
         let route = request.metadata().get(ROUTE_KEY);
         let route = route.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
-        let gateway = Arc::clone(&self.gateway);
+        let parent = Caller::of_headers(request.metadata().as_ref()).parent;
+        let (gateway, metadata) =
+            (Arc::clone(&self.gateway), Metadata { route_name: route.unwrap_or_default(), parent });
         let (replies, outbound) = mpsc::channel(QUEUED_REPLIES);
-        let processed =
-            process(gateway, route.unwrap_or_default(), request.into_inner(), replies.clone());
+        let processed = process(gateway, metadata, request.into_inner(), replies.clone());
         tokio::spawn(async move {
             // A panic must become an error: if the stream ends with OK, Envoy passes the rest
             // unchecked.

@@ -124,7 +124,7 @@ impl Guardrail {
         let id = request.litellm_call_id.clone().unwrap_or_default();
         let mut chat =
             self.gateway.admit(Via::LiteLlm, Target { name, ..Target::default() }, &id)?;
-        chat.read_cache_salt(|name| {
+        chat.read_headers(|name| {
             request.header(name).filter(|it| *it != HIDDEN_VALUE).unwrap_or_default()
         });
         // Calls without an id of their own must not share a prompt.

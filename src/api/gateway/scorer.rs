@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 
 use crate::api::instance::Instance;
 use crate::api::limiter::Permit;
-use crate::api::{Prefill, Reports};
+use crate::api::{Caller, Prefill, Reports};
 use crate::policy::{ChatRequest, Command, Review};
 use crate::telemetry::gateway::Gap;
 
@@ -33,8 +33,10 @@ impl Scorer {
     pub fn start(request: &ChatRequest, instance: &Instance, permit: Option<Permit>) -> Self {
         let verifier = instance.verifier();
         let prompt = request.prompt(|start| verifier?.thresholds(start));
+        let (route, parent) = (Some(request.route.clone()), request.parent.clone());
+        let caller = Caller { route, parent, deadline: None };
         let prefill = prompt.and_then(|prompt| {
-            Ok(Prefill::start(verifier.ok_or(Gap::Overload)?.clone(), prompt, permit))
+            Ok(Prefill::start(verifier.ok_or(Gap::Overload)?.clone(), prompt, caller, permit))
         });
         Self { prefill, chunks: BTreeMap::new(), reports: StreamMap::new() }
     }

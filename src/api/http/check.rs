@@ -4,16 +4,16 @@ use std::mem;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{self, State};
+use futures::stream;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::json::{Reader, Refusal};
-use crate::api::Verifier;
 use crate::api::instance::Instance;
 use crate::api::record::Record;
+use crate::api::{Caller, Verifier};
 use crate::proto::{CheckRequest, Report, Start};
 
 #[derive(Clone)]
@@ -24,11 +24,15 @@ pub struct Checker {
 
 impl Checker {
     /// Reads the body. A call that fails here is still counted, as it would be over gRPC.
-    pub async fn admit<T: DeserializeOwned>(&self, body: Body) -> Result<(&Verifier, T), Refusal> {
-        let verifier = self.instance.admit()?;
-        let request =
-            self.reader.read(body).await.or_else(|bad| Record::open(None).close(Err(bad)));
-        Ok((verifier, request?))
+    pub async fn admit<T: DeserializeOwned>(
+        &self,
+        http: extract::Request,
+    ) -> Result<(&Verifier, Caller, T), Refusal> {
+        let caller = Caller::of_headers(http.headers());
+        let verifier = self.instance.admit(&caller)?;
+        let request = self.reader.read(http.into_body()).await;
+        let request = request.or_else(|bad| Record::open(caller.clone()).close(Err(bad)))?;
+        Ok((verifier, caller, request))
     }
 }
 
@@ -65,9 +69,12 @@ impl From<Request> for CheckRequest {
     }
 }
 
-pub async fn check(State(checker): State<Checker>, body: Body) -> Result<Json<Report>, Refusal> {
-    let (verifier, request) = checker.admit::<Request>(body).await?;
-    Ok(Json(verifier.check(request.into()).await?))
+pub async fn check(
+    State(checker): State<Checker>,
+    http: extract::Request,
+) -> Result<Json<Report>, Refusal> {
+    let (verifier, caller, request) = checker.admit::<Request>(http).await?;
+    Ok(Json(verifier.check_from(stream::iter([Ok(request.into())]), caller).await?))
 }
 
 #[derive(Deserialize)]
@@ -77,8 +84,11 @@ struct LettuceRequest {
     answer: String,
 }
 
-pub async fn lettuce_spans(checker: State<Checker>, body: Body) -> Result<Json<Value>, Refusal> {
-    let (_, report) = lettuce_check(&checker, body, false).await?;
+pub async fn lettuce_spans(
+    checker: State<Checker>,
+    http: extract::Request,
+) -> Result<Json<Value>, Refusal> {
+    let (_, report) = lettuce_check(&checker, http, false).await?;
     let predictions = report.spans.iter().map(|span| {
         let (start, end, text) = (span.start, span.end, &span.text);
         json!({ "start": start, "end": end, "text": text, "hallucination_score": span.score })
@@ -86,8 +96,11 @@ pub async fn lettuce_spans(checker: State<Checker>, body: Body) -> Result<Json<V
     Ok(lettuce_reply(predictions, &report))
 }
 
-pub async fn lettuce_tokens(checker: State<Checker>, body: Body) -> Result<Json<Value>, Refusal> {
-    let (answer, report) = lettuce_check(&checker, body, true).await?;
+pub async fn lettuce_tokens(
+    checker: State<Checker>,
+    http: extract::Request,
+) -> Result<Json<Value>, Refusal> {
+    let (answer, report) = lettuce_check(&checker, http, true).await?;
     // As in LettuceDetect, a token includes the space before it, so that the tokens spell the
     // answer.
     let mut start = 0;
@@ -102,12 +115,14 @@ pub async fn lettuce_tokens(checker: State<Checker>, body: Body) -> Result<Json<
 /// Returns the answer with its report.
 async fn lettuce_check(
     checker: &Checker,
-    body: Body,
+    http: extract::Request,
     token_scores: bool,
 ) -> Result<(String, Report), Refusal> {
-    let (verifier, LettuceRequest { contexts, question, answer }) = checker.admit(body).await?;
+    let (verifier, caller, request) = checker.admit(http).await?;
+    let LettuceRequest { contexts, question, answer } = request;
     let start = Start { context: contexts, token_scores, ..Start::new(question) };
-    let report = verifier.check(CheckRequest::new(start, &answer)).await?;
+    let request = stream::iter([Ok(CheckRequest::new(start, &answer))]);
+    let report = verifier.check_from(request, caller).await?;
     Ok((answer, report))
 }
 

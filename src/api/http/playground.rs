@@ -3,22 +3,20 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
-use axum::extract::State;
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::extract::{self, State};
+use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use futures::channel::mpsc;
 use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::check::{Checker, Request};
 use super::json::Refusal;
+use super::page;
 use crate::proto::{CheckRequest, VerifyRequest};
 
-const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
-const FILES: [(&str, &str, &str); 4] = [
+pub const FILES: [page::File; 4] = [
     ("/", "text/html", include_str!("playground/index.html")),
     ("/playground/style.css", "text/css", include_str!("playground/style.css")),
     ("/playground/app.js", "text/javascript", include_str!("playground/app.js")),
@@ -30,21 +28,13 @@ const PAUSE: Duration = Duration::from_millis(55);
 /// A long answer comes in larger chunks.
 const MAX_CHUNKS: usize = 300;
 
-pub fn files() -> Router {
-    FILES.into_iter().fold(Router::new(), |routes, (path, media_type, text)| {
-        let headers = [
-            (CONTENT_TYPE, format!("{media_type}; charset=utf-8")),
-            (CONTENT_SECURITY_POLICY, POLICY.into()),
-            (CACHE_CONTROL, "no-cache".into()),
-        ];
-        routes.route(path, get((headers, text)))
-    })
-}
-
 /// A browser cannot stream a request, so the server plays the LLM. Each line of the response has a
 /// `chunk` as it is sent to the model, a `report` or an `error`.
-pub async fn replay(checker: State<Checker>, body: Body) -> Result<impl IntoResponse, Refusal> {
-    let (verifier, request) = checker.admit::<Request>(body).await?;
+pub async fn replay(
+    checker: State<Checker>,
+    http: extract::Request,
+) -> Result<impl IntoResponse, Refusal> {
+    let (verifier, _, request) = checker.admit::<Request>(http).await?;
     let CheckRequest { start, answer } = request.into();
     let chunks = tokio_stream::StreamExt::throttle(stream::iter(chunks(&answer)), PAUSE);
     let (echo, echoed) = mpsc::unbounded();

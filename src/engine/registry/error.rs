@@ -17,6 +17,8 @@ pub enum Error {
     IsDefault(String),
     #[error("cannot unload {name}, which serves the language {language} (languages)")]
     ServesLanguage { name: String, language: String },
+    #[error("there is no such shadow; begin one with ShadowModel")]
+    NoShadow,
     #[error("the change ended unexpectedly")]
     Panicked,
 }

@@ -7,6 +7,8 @@ use super::Error;
 use crate::checkpoint::ModelSpec;
 use crate::engine::{Execution, Served};
 use crate::model::Detector;
+use crate::settings::Shadow;
+use crate::telemetry;
 use crate::text::Language;
 
 #[derive(Clone)]
@@ -14,6 +16,8 @@ pub struct Table {
     entries: BTreeMap<String, Entry>,
     default: String,
     languages: BTreeMap<Language, String>,
+    /// It names two different entries.
+    shadow: Option<Shadow>,
     /// Replaced or unloaded, and alive until their last stream ends.
     retired: Vec<Weak<Served>>,
 }
@@ -35,6 +39,7 @@ pub struct Listing {
     pub is_default: bool,
     pub is_retired: bool,
     pub previous_source: Option<String>,
+    pub shadow_of: Option<String>,
 }
 
 impl Listing {
@@ -46,13 +51,14 @@ impl Listing {
             is_default: false,
             is_retired: true,
             previous_source: None,
+            shadow_of: None,
         }
     }
 }
 
 impl Table {
     pub fn new(default: String, languages: BTreeMap<Language, String>) -> Self {
-        Self { entries: BTreeMap::new(), default, languages, retired: Vec::new() }
+        Self { entries: BTreeMap::new(), default, languages, shadow: None, retired: Vec::new() }
     }
 
     pub fn pick(&self, name: &str, language: &Language) -> Result<Arc<Served>, Error> {
@@ -68,6 +74,34 @@ impl Table {
     pub fn previous(&self, name: &str) -> Result<ModelSpec, Error> {
         let entry = self.entry(name)?;
         entry.previous.clone().ok_or_else(|| Error::NoPrevious(entry.spec.name.clone()))
+    }
+
+    pub fn shadow(&self) -> Option<&Shadow> {
+        self.shadow.as_ref()
+    }
+
+    /// What to load so that the shadow serves in the place of the model that it shadows.
+    pub fn promotion(&self, name: &str) -> Result<ModelSpec, Error> {
+        let shadow = self.shadow().filter(|shadow| name.is_empty() || shadow.model == name);
+        let Shadow { model, of, .. } = shadow.ok_or(Error::NoShadow)?;
+        Ok(ModelSpec { name: of.clone(), ..self.entry(model)?.spec.clone() })
+    }
+
+    pub fn set_shadow(&mut self, shadow: Option<Shadow>) -> Result<(), Error> {
+        let Some(shadow) = shadow.filter(|shadow| shadow.sample_rate.0 > 0.0) else {
+            self.shadow = None;
+            return Ok(());
+        };
+        let (model, of) = (self.resolve(&shadow.model)?, self.resolve(&shadow.of)?);
+        if model == of {
+            return Err(Error::Invalid(format!("{model} cannot shadow itself")));
+        }
+        telemetry::followup::start_shadow_at_zero(self.shadow.insert(Shadow {
+            model,
+            of,
+            ..shadow
+        }));
+        Ok(())
     }
 
     pub fn list(&self) -> Vec<Listing> {
@@ -105,6 +139,7 @@ impl Table {
         if let Some(entry) = self.entries.remove(&name) {
             self.retire(&entry.model);
         }
+        self.shadow.take_if(|shadow| shadow.model == name || shadow.of == name);
         Ok(())
     }
 
@@ -121,7 +156,9 @@ impl Table {
     }
 
     fn listing(&self, entry: &Entry) -> Listing {
+        let shadow = self.shadow().filter(|shadow| shadow.model == entry.spec.name);
         Listing {
+            shadow_of: shadow.map(|shadow| shadow.of.clone()),
             is_default: entry.spec.name == self.default,
             is_retired: false,
             previous_source: entry.previous.as_ref().map(|spec| spec.source.clone()),

@@ -31,6 +31,9 @@ pub enum Role {
     Prompt,
     /// An answer to the prompt of that stream. It was admitted with it, and so is never refused.
     Attached(StreamId),
+    /// A prompt with its answer, for the shadow model. It runs only while nothing else waits, counts
+    /// for no load, evicts no stream, and ends as soon as another needs its cache.
+    Shadow,
 }
 
 impl Scheduler {
@@ -48,9 +51,10 @@ impl Scheduler {
         if self.is_overloaded() && !is_attached {
             return Err(Error::Overloaded);
         }
-        self.streams.insert(id, Stream::new(model, prefix, role != Role::Prompt, deliveries, now));
+        self.streams.insert(id, Stream::new(model, prefix, role, deliveries, now));
         match self.make_resident(id, false, now) {
             _ if is_attached => {}
+            Some(_) if role == Role::Shadow => drop(self.shadows.insert(id)),
             Some(missed) => telemetry::count_prefix_cache_query(tokens, tokens - missed),
             None => {
                 self.remove(id);
@@ -121,6 +125,13 @@ impl Scheduler {
                 stream.hold(reservation);
                 self.resident.extend(stream.holds_cache().then_some(id));
                 return Some(missed_tokens);
+            }
+            if stream.is_shadow {
+                return None;
+            }
+            if let Some(&shadow) = self.shadows.last() {
+                self.fail(shadow, Error::CacheFull);
+                continue;
             }
             // With no shortfall, the free bytes are there but no hole is large enough.
             let shortfall = self.cache.shortfall(&stream.prefix, stream.has_page).max(1);

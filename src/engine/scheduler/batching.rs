@@ -22,6 +22,8 @@ pub struct RunningStep {
     streams: Vec<StreamId>,
     windows: Vec<WindowKey>,
     has_prefill: bool,
+    /// Whether it has work that a client waits for.
+    has_clients: bool,
     began: Instant,
     expected: Duration,
 }
@@ -34,7 +36,7 @@ impl Scheduler {
             return None;
         }
         let waiting = self.models.iter().filter(|(_, queues)| !queues.is_empty());
-        let (&model, _) = waiting.min_by_key(|(_, it)| (it.has_only_drafts(), it.last_step))?;
+        let (&model, _) = waiting.min_by_key(|(_, it)| (it.urgency(), it.last_step))?;
         let (mut items, mut step) = (Vec::new(), RunningStep::new(self.next_step, model, now));
         while let Some((id, priority)) = self.next_that_fits(&step) {
             items.push(self.take(id, priority, &mut step, now));
@@ -92,7 +94,7 @@ impl Scheduler {
     pub(super) fn look_ahead_at(&self) -> Option<Instant> {
         let running = self.running.front().filter(|_| self.running.len() == 1)?;
         let is_full = self.load.backlog_tokens + self.load.draft_tokens >= self.policy.step_tokens;
-        let is_runnable = self.models.values().any(|queues| !queues.is_empty());
+        let is_runnable = self.models.values().any(|queues| queues.urgency() < Priority::Shadow);
         (is_full && is_runnable).then(|| running.began + running.expected.mul_f64(LOOK_AHEAD_AT))
     }
 
@@ -101,7 +103,8 @@ impl Scheduler {
         self.models[&step.model].heads().find_map(|id| {
             let (priority, size) = self.streams.get_mut(&id)?.peek(&self.cache, step.number)?;
             let fits = step.tokens == 0 || step.tokens + size <= self.policy.step_tokens;
-            fits.then_some((id, priority))
+            let would_delay = priority == Priority::Shadow && step.has_clients;
+            (fits && !would_delay).then_some((id, priority))
         })
     }
 
@@ -118,7 +121,9 @@ impl Scheduler {
         let ticket = stream.indexed.ticket.as_mut().expect("a queued stream has a ticket");
         let tokens = segment.ids.len();
         if stream.last_step.replace(step.number) != Some(step.number) {
-            telemetry::record_queue_wait(now.duration_since(ticket.since));
+            if !stream.is_shadow {
+                telemetry::record_queue_wait(now.duration_since(ticket.since));
+            }
             stream.running_steps += 1;
             step.streams.push(id);
         }
@@ -126,6 +131,7 @@ impl Scheduler {
         (ticket.since_step, ticket.since) = (step.number + 1, now);
 
         step.tokens += tokens;
+        step.has_clients |= priority != Priority::Shadow;
         step.has_prefill |= priority == Priority::Prefill;
         self.models.entry(step.model).and_modify(|queues| queues.note_served(priority, tokens));
         telemetry::count_model_tokens(priority.label(), tokens);
@@ -164,6 +170,7 @@ impl RunningStep {
             streams: Vec::new(),
             windows: Vec::new(),
             has_prefill: false,
+            has_clients: false,
             began: now,
             expected: Duration::ZERO,
         }

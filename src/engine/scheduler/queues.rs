@@ -11,7 +11,7 @@ const PREFILL_PATIENCE: u32 = 2;
 const RATE_WEIGHT: f64 = 0.2;
 
 /// Why tokens go through the model, the most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// A closed sentence, which a gateway may be holding back.
     Settled,
@@ -19,6 +19,8 @@ pub enum Priority {
     Prefill,
     /// An open sentence, which is skipped under load.
     Provisional,
+    /// Any work of the shadow model.
+    Shadow,
 }
 
 impl Priority {
@@ -28,6 +30,7 @@ impl Priority {
             Self::Settled => "settled",
             Self::Prefill => "prompt",
             Self::Provisional => "provisional",
+            Self::Shadow => "shadow",
         }
     }
 }
@@ -47,9 +50,9 @@ pub struct Ticket {
 
 pub struct Queues {
     /// By [`Priority`].
-    queues: [BTreeSet<(u64, StreamId)>; 3],
+    queues: [BTreeSet<(u64, StreamId)>; 4],
     /// The tokens that have run of each priority, which serve as that queue's clock.
-    served: [u64; 3],
+    served: [u64; 4],
     steps_without_prefill: u32,
     /// The model that has waited longest gets the next step.
     pub last_step: u64,
@@ -75,6 +78,8 @@ impl Queues {
     ) -> Ticket {
         let order = match priority {
             Priority::Provisional => step,
+            // The oldest goes first, so that answers end one after another and free their cache.
+            Priority::Shadow => 0,
             Priority::Settled | Priority::Prefill => {
                 self.served[priority as usize] + quantum as u64
             }
@@ -89,13 +94,13 @@ impl Queues {
 
     /// The first stream of each queue, in the order in which they are offered room in a step.
     pub fn heads(&self) -> impl Iterator<Item = StreamId> {
-        use Priority::{Prefill, Provisional, Settled};
+        use Priority::{Prefill, Provisional, Settled, Shadow};
 
         let is_overdue = self.steps_without_prefill >= PREFILL_PATIENCE;
         let order = if is_overdue {
-            [Prefill, Settled, Provisional]
+            [Prefill, Settled, Provisional, Shadow]
         } else {
-            [Settled, Prefill, Provisional]
+            [Settled, Prefill, Provisional, Shadow]
         };
         order.into_iter().filter_map(|priority| Some(self.queues[priority as usize].first()?.1))
     }
@@ -111,8 +116,12 @@ impl Queues {
         self.queues.iter().all(BTreeSet::is_empty)
     }
 
-    pub fn has_only_drafts(&self) -> bool {
-        self.queues[..Priority::Provisional as usize].iter().all(BTreeSet::is_empty)
+    /// Lower gets the next step. A prefill is as urgent as a closed sentence, which waits for one.
+    pub fn urgency(&self) -> Priority {
+        use Priority::{Prefill, Provisional, Settled, Shadow};
+
+        let has_work = |priority: &Priority| !self.queues[*priority as usize].is_empty();
+        [Settled, Prefill, Provisional].into_iter().find(has_work).unwrap_or(Shadow).max(Prefill)
     }
 
     pub fn note_served(&mut self, priority: Priority, tokens: usize) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::Role;
 use super::load::Load;
 use super::queues::{Priority, Ticket};
 use crate::device::{Placement, Region, Segment};
@@ -19,6 +20,7 @@ pub struct Stream {
     pub prefix: Arc<Prefix>,
     /// False for a stream that only holds a prompt, and for a pair model's.
     pub has_page: bool,
+    pub is_shadow: bool,
     /// `None` while it is evicted.
     cache: Option<Cached>,
     deliveries: UnboundedSender<Delivery>,
@@ -64,13 +66,14 @@ impl Stream {
     pub fn new(
         model: ModelId,
         prefix: Arc<Prefix>,
-        has_answer: bool,
+        role: Role,
         deliveries: UnboundedSender<Delivery>,
         now: Instant,
     ) -> Self {
         Self {
             model,
-            has_page: has_answer && prefix.page_slots > 0,
+            has_page: role != Role::Prompt && prefix.page_slots > 0,
+            is_shadow: role == Role::Shadow,
             prefix,
             cache: None,
             deliveries,
@@ -137,7 +140,8 @@ impl Stream {
 
     /// The waiting tokens that cannot be skipped. A shared window counts for one stream only.
     pub fn backlog_tokens(&self) -> usize {
-        self.cache.as_ref().map_or(0, |cached| cached.missed_tokens + self.closed_tokens)
+        let cached = self.cache.as_ref().filter(|_| !self.is_shadow);
+        cached.map_or(0, |cached| cached.missed_tokens + self.closed_tokens)
     }
 
     pub fn draft_tokens(&self) -> usize {
@@ -152,6 +156,11 @@ impl Stream {
 
     /// The priority and size of what `pop` would give, if that may join `step`.
     pub fn peek(&mut self, manager: &CacheManager, step: u64) -> Option<(Priority, usize)> {
+        let (priority, size) = self.next_segment(manager, step)?;
+        Some((if self.is_shadow { Priority::Shadow } else { priority }, size))
+    }
+
+    fn next_segment(&mut self, manager: &CacheManager, step: u64) -> Option<(Priority, usize)> {
         let cached = self.cache.as_mut()?;
         while let Some(window) = self.prefix.windows.get(cached.next_window) {
             if manager.is_wanted(&window.key) {

@@ -390,3 +390,32 @@ fn stopping_ends_every_stream() {
     assert!(bench.inboxes[&1].is_closed());
     assert_eq!(bench.admit(2, 1), Err(Error::Stopped));
 }
+
+#[test]
+fn a_shadow_runs_last_and_in_steps_of_its_own() {
+    for shadow_model in [0, 1] {
+        let mut bench = Bench::new(100, 4);
+        bench.prepare(&[2]);
+        bench.admit_as(1, shadow_model, &[7], Sharing::Private, Role::Shadow).unwrap();
+        bench.submit(1, &[(0, 2)], &[]);
+        assert_eq!(bench.fake.scheduler.expected_wait(), Duration::ZERO);
+        for _ in 0..5 {
+            bench.submit(2, &[], &[(0, 3)]);
+            assert_eq!(bench.streams(1), [2]);
+        }
+        assert_eq!(bench.streams(1), [1, 1]);
+    }
+}
+
+#[test]
+fn a_shadow_takes_no_streams_cache_and_gives_up_its_own_at_once() {
+    let mut bench = Bench::new(100, 2);
+    let shadow =
+        |bench: &mut Bench, id| bench.admit_as(id, 0, &[7], Sharing::Private, Role::Shadow);
+    bench.prepare(&[1]);
+    shadow(&mut bench, 2).unwrap();
+    bench.admit(3, 1).unwrap();
+    assert_eq!(bench.delivered(2), Err(Error::CacheFull));
+    bench.fake.now += EVICT_AFTER;
+    assert_eq!(shadow(&mut bench, 4), Err(Error::CacheFull));
+}

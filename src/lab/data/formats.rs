@@ -13,9 +13,16 @@ use crate::text::{Language, Offsets, SpanKind};
 
 const SOURCE_FILES: [&str; 2] = ["source_info.jsonl", "source_info.jsonl.gz"];
 
+#[derive(Clone, Copy)]
+pub enum Labels {
+    Required,
+    Optional,
+    Ignored,
+}
+
 pub struct Reader<'a> {
     file: &'a Path,
-    wants_labels: bool,
+    labels: Labels,
     /// RAGTruth's prompt and task for each source id, once a row needs them.
     sources: Option<HashMap<Option<String>, (String, String)>>,
 }
@@ -50,8 +57,8 @@ impl WrittenLabel {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(file: &'a Path, wants_labels: bool) -> Self {
-        Self { file, wants_labels, sources: None }
+    pub fn new(file: &'a Path, labels: Labels) -> Self {
+        Self { file, labels, sources: None }
     }
 
     /// An entry of RAGTruth's file of sources gives no rows, so that both of its files may be named.
@@ -67,8 +74,12 @@ impl<'a> Reader<'a> {
             language: entry.text("language")?,
             task: entry.take("task")?.or(entry.take("task_type")?).unwrap_or_default(),
             split: entry.text("split")?,
+            sample_weight: entry.take("sample_weight")?,
+            // Other sets may use this key for a list of people.
+            labelled_by: entry.get("labelled_by").and_then(Value::as_str).unwrap_or("").into(),
             ..Row::default()
         };
+        ensure!(row.weight() > 0.0, "sample_weight must be above 0");
         let (hard, soft) = if entry.has("model_output_text") {
             row.prompt = entry.require("model_input")?;
             row.answer = entry.require("model_output_text")?;
@@ -94,8 +105,12 @@ impl<'a> Reader<'a> {
             ("spans", "soft_spans")
         };
         row.language = Language::from(&row.language).to_string();
-        if self.wants_labels {
-            read_labels(entry, hard, soft, &mut row)?;
+        match self.labels {
+            Labels::Ignored => {}
+            Labels::Optional if entry.get(hard).is_none_or(Value::is_null) => {
+                row.is_unlabelled = true
+            }
+            Labels::Optional | Labels::Required => read_labels(entry, hard, soft, &mut row)?,
         }
         Ok(row)
     }
@@ -125,7 +140,7 @@ fn read_labels(entry: &mut Entry, hard: &str, soft: &str, row: &mut Row) -> Resu
         Ok(())
     };
     let Some(labels) = entry.take::<Vec<WrittenLabel>>(hard)? else {
-        bail!("there are no {hard}; a clean answer has []");
+        bail!("there are no {hard}; a clean answer has [], and eval --judge can label the others");
     };
     for label in labels {
         let (kind, WrittenLabel { start, end, text, truth, .. }) = (label.kind(), label);

@@ -1,10 +1,12 @@
-//! An LLM that is asked for the unsupported spans, as a baseline.
+//! An LLM that is asked for the unsupported spans, as a baseline or to label rows.
 
-use anyhow::Result;
+use std::iter::zip;
+
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::{Outcome, for_each_row};
-use crate::lab::data::Row;
+use crate::lab::data::{MODEL_LABELS, Row};
 use crate::lab::endpoint::Endpoint;
 use crate::text::{Offsets, PromptText};
 
@@ -44,6 +46,30 @@ pub async fn judge(endpoint: &Endpoint, rows: &[Row], concurrency: usize) -> Res
         Ok(reply.and_then(|reply| read(&reply, row)).unwrap_or_else(|| Outcome::unchecked(row)))
     };
     for_each_row("judging", rows, concurrency, judge_row).await
+}
+
+/// Gives the rows without labels the judge's, marked as those of `model`. A row that it does not
+/// judge in full is left out, since it would pass for cleaner than it is.
+pub async fn label(
+    endpoint: &Endpoint,
+    model: &str,
+    rows: Vec<Row>,
+    concurrency: usize,
+) -> Result<Vec<Row>> {
+    let (unlabelled, mut labelled): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|row| row.is_unlabelled);
+    let outcomes = judge(endpoint, &unlabelled, concurrency).await?;
+    for (row, Outcome { prediction, is_complete, .. }) in zip(unlabelled, outcomes) {
+        if is_complete {
+            let spans = prediction.spans.into_iter().map(Into::into).collect();
+            let labelled_by = format!("{MODEL_LABELS}{model}");
+            labelled.push(Row { spans, labelled_by, is_unlabelled: false, ..row });
+        } else {
+            tracing::warn!(id = row.id, "a row is left out, since the judge gave no usable reply");
+        }
+    }
+    ensure!(!labelled.is_empty(), "the judge gave no usable reply");
+    Ok(labelled)
 }
 
 fn question(source: &str, answer: &str) -> String {

@@ -10,10 +10,11 @@ use serde::Serialize;
 use super::explanations::Explanations;
 use super::live::Liveness;
 use super::{Outcome, answer_scores};
-use crate::lab::data::Row;
+use crate::lab::data::{MODEL_LABELS, Row};
 use crate::lab::metrics::{
     Confusion, Figures, Grade, Rates, Suggestion, calibration_error, mean, share,
 };
+use crate::stats::{Proportion, Weights};
 
 pub const COLUMNS: [&str; 12] = [
     "",
@@ -41,6 +42,33 @@ pub struct Summary {
     /// Of sentences, by their highest score.
     calibration_error: Option<f64>,
     explanations: Explanations,
+    /// Only if the rows' weights differ.
+    weighted: Option<Weighted>,
+    model_labelled_rows: usize,
+}
+
+/// Rates over answers, for the traffic that the rows were sampled from.
+#[derive(Serialize)]
+struct Weighted {
+    precision: Option<Proportion>,
+    recall: Option<Proportion>,
+    clean_flagged: Option<Proportion>,
+}
+
+impl Weighted {
+    fn new(rows: &[Row], outcomes: &[Outcome]) -> Option<Self> {
+        let weights = |is_wrong: bool, is_flagged: bool| -> Weights {
+            let own = zip(rows, outcomes).filter(|(row, it)| {
+                row.ranges().is_empty() != is_wrong && it.prediction.spans.is_empty() != is_flagged
+            });
+            own.map(|(row, _)| Weights::one(row.weight())).sum()
+        };
+        rows.iter().any(|row| row.weight() != rows[0].weight()).then(|| Self {
+            precision: Proportion::new(weights(true, true), weights(false, true)),
+            recall: Proportion::new(weights(true, true), weights(true, false)),
+            clean_flagged: Proportion::new(weights(false, true), weights(false, false)),
+        })
+    }
 }
 
 /// The shares of answers that the policy `enforce` would block at its defaults.
@@ -117,6 +145,11 @@ impl Summary {
             },
             calibration_error: calibration_error(&Vec::from_iter(sentences)),
             explanations: Explanations::new(rows, outcomes),
+            weighted: Weighted::new(rows, outcomes),
+            model_labelled_rows: rows
+                .iter()
+                .filter(|it| it.labelled_by.starts_with(MODEL_LABELS))
+                .count(),
         }
     }
 
@@ -139,6 +172,17 @@ impl Summary {
                     "Rows that the {who} did not check in full: {count}. What it left out counts as not flagged."
                 ));
             }
+        }
+        if self.model_labelled_rows > 0 {
+            remarks.push(format!("Rows that are model-labelled: {}.", self.model_labelled_rows));
+        }
+        if let Some(Weighted { precision, recall, clean_flagged }) = &self.weighted {
+            let [precision, recall, clean] = [precision, recall, clean_flagged]
+                .map(|it| it.map_or("–".into(), |it| it.to_string()));
+            remarks.push(format!(
+                "These rows are an uneven sample. Weighted to the traffic, answers' precision is {precision}, \
+                 their recall {recall}, and {clean} of clean ones are flagged."
+            ));
         }
         if let Some(live) = &self.stream {
             if let (Some(median), Some(p90)) = (live.median_words_to_flag, live.p90_words_to_flag) {

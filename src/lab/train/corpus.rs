@@ -97,7 +97,8 @@ impl Set {
         let evidence = table.evidence.as_ref().map(|file| folder.join(file));
         let files = find(folder, &table.files)?;
         let (rows, conversations) =
-            Selection { files, split: table.split.clone(), evidence }.read_apart()?;
+            Selection { files, split: table.split.clone(), evidence, allows_unlabelled: false }
+                .read_apart()?;
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for group in grouped(rows) {
             by_kind.entry(group[0].group()).or_default().push(Document::Rows(group));

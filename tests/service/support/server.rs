@@ -28,6 +28,8 @@ pub struct Server {
     /// Empty if there is no admin listener.
     pub admin: String,
     pub http: String,
+    /// Empty if there is no upstream.
+    pub proxy: String,
     process: Child,
     log: NamedTempFile,
     turn: Option<MutexGuard<'static, ()>>,
@@ -70,6 +72,7 @@ impl Server {
             grpc: String::new(),
             admin: String::new(),
             http: String::new(),
+            proxy: String::new(),
             process,
             log,
             turn: None,
@@ -83,10 +86,11 @@ impl Server {
             tokio::time::sleep(POLL).await;
         }
         let log = server.log();
-        [server.grpc, server.http, server.admin] = ["grpc", "http", "admin"].map(|key| {
-            let field = Regex::new(&format!(r#"\b{key}(?:=|":")([^\s"]+)"#)).unwrap();
-            field.captures(&log).map(|found| found[1].into()).unwrap_or_default()
-        });
+        [server.grpc, server.http, server.admin, server.proxy] = ["grpc", "http", "admin", "proxy"]
+            .map(|key| {
+                let field = Regex::new(&format!(r#"\b{key}(?:=|":")([^\s"]+)"#)).unwrap();
+                field.captures(&log).map(|found| found[1].into()).unwrap_or_default()
+            });
         server
     }
 

@@ -14,6 +14,14 @@ use crate::chat::Api;
 use crate::policy::ResponseHead;
 use crate::settings::{Policy, Target};
 use crate::telemetry::gateway::{Gap, Via};
+use crate::telemetry::otel::TraceParent;
+
+/// What Envoy says in the stream's own metadata.
+pub struct Metadata {
+    pub route_name: String,
+    /// Envoy's span, if it traces. It goes before the client's, which the request's headers name.
+    pub parent: TraceParent,
+}
 
 struct Processor {
     wire: Wire,
@@ -26,7 +34,7 @@ struct Processor {
 
 pub async fn process(
     gateway: Arc<Gateway>,
-    route_name: String,
+    metadata: Metadata,
     mut messages: Streaming<ProcessingRequest>,
     replies: Replies,
 ) -> Result<(), Status> {
@@ -36,7 +44,7 @@ pub async fn process(
         let cause = "ext_proc needs request_header_mode: SEND";
         return Err(misconfigured(Via::ExtProc, Policy::Observe, cause));
     };
-    let exchange = admit(gateway, &route_name, &headers, &wire)?;
+    let exchange = admit(gateway, metadata, &headers, &wire)?;
     let may_edit = exchange.policy().is_some_and(|policy| policy != Policy::Observe);
     wire.headers(Side::Request, if may_edit { &["accept-encoding"] } else { &[] }).await;
     let processor = Processor {
@@ -51,7 +59,7 @@ pub async fn process(
 
 fn admit(
     gateway: Arc<Gateway>,
-    name: &str,
+    Metadata { route_name, parent }: Metadata,
     headers: &HttpHeaders,
     wire: &Wire,
 ) -> Result<Exchange, Status> {
@@ -61,8 +69,9 @@ fn admit(
     if method != "POST" && Api::of_request(method, path).is_none() {
         return Ok(Exchange::passing(gateway));
     }
-    let target = Target { name, host: header(":authority"), path };
-    let request = gateway.admit(Via::ExtProc, target, header("x-request-id"))?;
+    let target = Target { name: &route_name, host: header(":authority"), path };
+    let mut request = gateway.admit(Via::ExtProc, target, header("x-request-id"))?;
+    request.parent = parent;
     let policy = request.route.policy;
     let cause = if wire.lacks_a_body() {
         "ext_proc needs a request_body_mode and a response_body_mode, STREAMED in observability_mode"
