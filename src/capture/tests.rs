@@ -142,6 +142,22 @@ fn what_is_deleted_or_too_old_is_in_no_file() {
 }
 
 #[test]
+fn a_store_of_format_1_opens_whole() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("captures.db");
+    fs::write(&path, include_bytes!("../../tests/fixtures/captures-1.db")).unwrap();
+    let rows = exported(&Store::open(&path).unwrap(), json!({ "all": true }));
+    let rows =
+        rows.iter().map(|it| json!([it["context"], it["answer"], it["spans"], it["labelled_by"]]));
+    let expected = json!([
+        [["It opened in 1931."], "In 1947.", [{ "start": 3, "end": 7 }], "reviewer"],
+        [["It opened in 1931."], "In 1931.", [], "feedback"],
+        [["It opened in 1931."], "Long ago.", null, null],
+    ]);
+    assert_eq!(Value::from_iter(rows), expected);
+}
+
+#[test]
 fn a_newer_or_foreign_database_is_refused_and_left_alone() {
     let (_folder, path, store) = new_store();
     store.database.pragma_update(None, "user_version", 2).unwrap();

@@ -94,6 +94,7 @@ def stack(tmp_path_factory):
 
         check = [BINARY, "check", "--server", grpc, "--context", "A.", "--answer", "B."]
         assert subprocess.run([*check, "--model", "absent"], capture_output=True).returncode == 1
+        subprocess.run([*check, "--model", "next"], capture_output=True, check=True)
         bench = [BINARY, "bench", "--server", grpc, "--streams", "4", "--rate", "100"]
         subprocess.run(bench, check=True, timeout=120)
 

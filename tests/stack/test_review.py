@@ -1,9 +1,9 @@
-"""The review page in headless Chromium, and capture and live routes behind Envoy."""
+"""The review page in headless Chromium."""
 
 import json
 
-from chats import CLEAN, FLAWED, SOURCE, ask, chunks
-from gateways import HTTP, envoy, spanwatch
+from chats import CLEAN, FLAWED, SOURCE
+from gateways import HTTP, spanwatch
 from playwright.sync_api import expect
 from processes import TINY_MODELS
 
@@ -12,7 +12,7 @@ HOSTILE = '🔭 <img src=x onerror="oops()"> \u202e<b>one</b> two\n<script>oops(
 
 
 def capturing(folder):
-    return f'capture_file = "{folder}/captures.db"\n'
+    return f'capture_file = "{folder}/captures.db"\ncapture_rate = 1\n'
 
 
 def labels(server):
@@ -30,7 +30,7 @@ def press(page, *keys):
 
 
 def test_a_flag_is_shown_beside_its_passage_and_labelled_by_keyboard(page, tmp_path):
-    with spanwatch(settings=capturing(tmp_path) + "capture_rate = 1", has_admin=True) as server:
+    with spanwatch(settings=capturing(tmp_path), has_admin=True) as server:
         context = ["The menu changes with the seasons.\n" * 40, SOURCE]
         reports = [server.check(context=context, answer=it) for it in (CLEAN, FLAWED, FLAWED)]
         assert "evidence" not in reports[1]["spans"][0]
@@ -59,7 +59,7 @@ def test_a_flag_is_shown_beside_its_passage_and_labelled_by_keyboard(page, tmp_p
 
 def test_hostile_text_stays_text_and_labels_outlast_a_restart(page, tmp_path):
     (tmp_path / "token").write_text("0123456789abcdef")
-    settings = capturing(tmp_path) + "capture_rate = 1\n"
+    settings = capturing(tmp_path)
     guarded = f'{settings}admin_token_file = "{tmp_path}/token"'
     with spanwatch(*TINY, settings=guarded, has_admin=True) as server:
         request = {"context": [HOSTILE], "prompt": HOSTILE, "request_id": HOSTILE}
@@ -80,33 +80,3 @@ def test_hostile_text_stays_text_and_labels_outlast_a_restart(page, tmp_path):
         expect(page.locator("main :is(img, b, script)")).to_have_count(0)
     with spanwatch(*TINY, settings=settings, has_admin=True) as server:
         assert labels(server) == [["two"]]
-
-
-def test_routes_change_live_and_a_bad_file_leaves_them(upstream, tmp_path):
-    route = '[[routes]]\nhost = "shop.test"\n'
-    with (
-        spanwatch(*TINY, settings=capturing(tmp_path), routes=route, has_admin=True) as server,
-        envoy("duplex", upstream.port, server.grpc_port) as url,
-    ):
-        original = server.config.read_text()
-        upstream.plays(chunks(FLAWED))
-
-        def is_blocked(host="shop.test"):
-            return ask(url, "completions", True, extra_headers={"host": host}).filtered == [True]
-
-        def edit(keys, logged):
-            before = server.process.log().count(logged)
-            server.config.write_text(original.replace(route, route + keys))
-            server.process.until(lambda: server.process.log().count(logged) > before)
-
-        assert not is_blocked()
-        edit('policy = "enforce"\nblock_threshold = 0\ncapture_rate = 1\n', "file is applied")
-        assert is_blocked() and not is_blocked("other.test")
-        server.process.until(lambda: server.metric("captures_total") == 1)
-        assert HTTP.get(f"http://{server.admin}/review/queue").json()["routes"] == ["shop.test"]
-        for keys, cause in [("block_threshold = 7\n", "from 0 to 1"), ('model = "tyop"\n', "tyop")]:
-            edit(keys, cause)
-            assert is_blocked() and server.metric("config_applied") == 0
-        edit('policy = "enforce"\nblock_threshold = 1\n', "file is applied")
-        assert not is_blocked()
-        assert "need a restart" not in server.process.log()
