@@ -1,6 +1,6 @@
 """The steps of docs/review.md, on labelled rows that are replayed through Envoy.
 
-Usage: review_loop.py ROWS.jsonl.gz COUNT FOLDER
+Usage: review_loop.py ROWS.jsonl.gz COUNT FOLDER FALSE_ALARMS
 
 The rows' own labels stand in for the reviewer. A tenth as many other rows are then replayed for the
 shadow. A second run goes on from the captures in FOLDER. Run it in the environment of `make test-stack`.
@@ -79,11 +79,11 @@ def main() -> None:
 
         run("data export captures.db > rows.jsonl")
         run("eval rows.jsonl --split test")
-        run("calibrate rows.jsonl --split test --false-alarms 0.02")
+        run(f"calibrate rows.jsonl --split test --false-alarms {sys.argv[4]}")
         recipe = shlex.quote(str(ROOT / "recipes/adapt.toml"))
         run(f"train {recipe} --data . --out adapted --dtype int8")
         run("eval rows.jsonl --split test --model adapted")
-        run("calibrate rows.jsonl --split test --false-alarms 0.02 --model adapted")
+        run(f"calibrate rows.jsonl --split test --false-alarms {sys.argv[4]} --model adapted")
         admin = f"admin --server {server.admin}"
         run(f"{admin} load candidate adapted")
         run(f"{admin} shadow candidate --sample-rate 1")

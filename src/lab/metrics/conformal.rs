@@ -79,6 +79,7 @@ mod tests {
             };
             // Far fewer would mean that it is needlessly high.
             let failures = (0..1000).filter(fails).count();
+            println!("{failures} of 1000 fail at {unflagged_rate}");
             assert!((10..=50).contains(&failures), "{failures} at {unflagged_rate}");
         }
     }
