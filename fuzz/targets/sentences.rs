@@ -25,29 +25,32 @@ fn assert_sentences_tile(text: &str) {
     for bytes in sentences(text) {
         assert_eq!(bytes.start, end, "a sentence starts where the one before ends");
         end = bytes.end;
-        let (sentence, rest) = (&text[bytes], &text[end..]);
+        let (start, sentence, rest) = (bytes.start, &text[bytes], &text[end..]);
         assert!(!sentence.is_empty() || text.is_empty(), "a sentence is empty");
         for (size, next) in sentence.char_indices() {
-            assert!(!must_end(&sentence[..size], next), "{sentence:?} should end at {size}");
+            let must_end = must_end(&text[..start + size], size, next);
+            assert!(!must_end, "{sentence:?} should end at {size}");
         }
         if let Some(next) = rest.chars().next() {
-            assert!(must_end(sentence, next), "{sentence:?} should go on with {next:?}");
+            let must_end = must_end(&text[..end], sentence.len(), next);
+            assert!(must_end, "{sentence:?} should go on with {next:?}");
         }
     }
     assert_eq!(end, text.len(), "the sentences leave out the end");
 }
 
-/// The rule, told from a sentence's whole text where the cutter keeps a state.
-fn must_end(sentence: &str, next: char) -> bool {
+/// The rule, told from all text so far where the cutter keeps a state. The open sentence is its last
+/// `size` bytes, and a cut at the hard limit may have parted that from its stop.
+fn must_end(text: &str, size: usize, next: char) -> bool {
     let has_stop = || {
-        let unclosed = sentence.trim_end_matches(['"', '\'', ')', ']', '”', '’', '»', '*']);
+        let unclosed = text.trim_end_matches(['"', '\'', ')', ']', '”', '’', '»', '*']);
         unclosed.ends_with(['.', '!', '?', '…', '؟', '।', '۔'])
     };
-    match sentence.len() {
+    match size {
         ..MIN_BYTES => false,
         HARD_MAX_BYTES.. => true,
-        _ if sentence.ends_with(['。', '！', '？']) || next == '\n' => true,
-        size => WHITESPACE.contains(&next) && (size >= SOFT_MAX_BYTES || has_stop()),
+        _ if text.ends_with(['。', '！', '？']) || next == '\n' => true,
+        _ => WHITESPACE.contains(&next) && (size >= SOFT_MAX_BYTES || has_stop()),
     }
 }
 

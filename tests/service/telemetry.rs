@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use spanwatch::proto::Start;
+use spanwatch::proto::{LoadModelRequest, ShadowModelRequest, Start};
 
-use crate::support::{Server, scoring, spanwatch, words};
+use crate::support::{Server, Tiny, scoring, spanwatch, words};
 
 const SENTENCE: &str = "the bridge in a day in 1931 a bridge. ";
 
@@ -108,6 +108,9 @@ async fn the_docs_list_exactly_the_metrics_that_are_exported() {
     let server = Server::tiny(&[]).await;
     server.call(&scoring("")).await.exchange(SENTENCE).await;
     assert_eq!(server.metric("report_lag_seconds_count").await, 1.0);
+    let candidate = Tiny::new();
+    server.load(LoadModelRequest::new("candidate", candidate.source())).await.unwrap();
+    server.admin().await.shadow_model(ShadowModelRequest::new("candidate", 1.0)).await.unwrap();
 
     let (_, page) = server.get("/metrics").await;
     let after = |text: &'_ str, prefix: &str, end: char| -> BTreeSet<String> {

@@ -81,6 +81,8 @@ def stack(tmp_path_factory):
     """)
     serve = [BINARY, "serve", "--config", folder / "spanwatch.toml", "--admin-listen", "off"]
     scrape = ["prometheus", "--config.file=prometheus.yaml", f"--web.listen-address={web}"]
+    # Debian's build would keep the samples in /var/lib, for the next run to find.
+    scrape.append("--storage.tsdb.path=data")
     stack = Stack(http, web)
 
     with (
