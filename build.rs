@@ -7,6 +7,7 @@ use std::{env, fs};
 use prost::Message;
 
 const SERVICES: [&str; 2] = ["verifier", "admin"];
+const EXT_PROC: &str = "src/api/gateway/ext_proc/external_processor.proto";
 const SHIM: &str = "src/device/shim.cpp";
 const CPU_KERNELS: [&str; 3] = [
     "src/device/cpu/attention.cpp",
@@ -21,6 +22,7 @@ const X86_ISAS: [(&str, &[&str]); 2] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     generate_grpc()?;
+    generate_ext_proc()?;
     link_libtorch()
 }
 
@@ -65,6 +67,12 @@ fn generate_grpc() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+fn generate_ext_proc() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={EXT_PROC}");
+    let descriptors = protox::compile([EXT_PROC], ["."])?;
+    Ok(tonic_prost_build::configure().build_client(false).compile_fds(descriptors)?)
+}
+
 fn link_libtorch() -> Result<(), Box<dyn Error>> {
     for file in [SHIM, "src/device/cuda_graph.h", "src/device/cpu"] {
         println!("cargo::rerun-if-changed={file}");
@@ -94,6 +102,10 @@ fn link_libtorch() -> Result<(), Box<dyn Error>> {
 
     // First the copy that `make install` puts beside the binary, then the one built against.
     println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN/../lib/spanwatch/torch/lib");
-    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", libraries.display());
+    // A binary that is shipped must not load libraries from a folder that anyone might create.
+    println!("cargo::rerun-if-env-changed=RELOCATABLE");
+    if env::var_os("RELOCATABLE").is_none() {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{}", libraries.display());
+    }
     Ok(())
 }

@@ -2,6 +2,9 @@
 #   docker build -f deploy/Dockerfile -t spanwatch .
 #   docker build -f deploy/Dockerfile -t spanwatch:cuda --build-arg CUDA=1 .
 
+# It has glibc, libstdc++, CA certificates, and the zlib that cuDNN links. It has no shell.
+ARG BASE_IMAGE=gcr.io/distroless/cc-debian13:nonroot
+
 FROM rust:1.95-slim-bookworm AS build
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ make python3-pip \
@@ -17,12 +20,11 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
     touch build.rs \
-    && cargo build --locked --release \
+    && make binary CUDA="$CUDA" \
     && deploy/image/stage-program.sh target/release/spanwatch .deps/libtorch/torch /stage
 RUN --mount=type=cache,target=/root/.cache/huggingface deploy/image/stage-model.sh /stage
 
-# It has glibc, libstdc++, CA certificates, and the zlib that cuDNN links. It has no shell.
-FROM gcr.io/distroless/cc-debian13:nonroot
+FROM $BASE_IMAGE
 LABEL org.opencontainers.image.title="spanwatch" \
       org.opencontainers.image.description="Flags the spans of a streaming LLM answer that its prompt does not support"
 

@@ -5,27 +5,23 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import grpc
+# In a checkout, the package need not be installed.
+sys.path.append(str(Path(__file__).resolve().parent.parent / "python"))
 
-# grpcio-tools compiles the proto on import, and looks for it on sys.path.
-sys.path.append(str(Path(__file__).resolve().parent.parent / "proto"))
-messages, services = grpc.protos_and_services("spanwatch/v1/verifier.proto")
+import spanwatch
 
 CONTEXT = "The Corvin Observatory was completed in 1931. Its telescope has a 60 cm mirror."
 ANSWER = "The observatory was completed in 1947 and has a 60 cm mirror."
 
 
-def requests() -> Iterator[object]:
-    start = messages.Start(prompt="When was it built?", context=[CONTEXT])
-    yield messages.VerifyRequest(start=start)
+def words() -> Iterator[str]:
     for word in ANSWER.split():
-        yield messages.VerifyRequest(chunk=word + " ")
+        yield word + " "
         time.sleep(0.2)  # the pace of a slow LLM
 
 
-with grpc.insecure_channel(sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:50051") as channel:
-    for response in services.VerifierStub(channel).Verify(requests()):
-        report = response.report
-        for span in report.spans:
-            state = "final" if report.done else "settled" if span.settled else "provisional"
+with spanwatch.Client(*sys.argv[1:]) as client:
+    for piece in client.stream(words(), prompt="When was it built?", context=CONTEXT):
+        for span in piece.spans:
+            state = "final" if span.settled else "provisional"
             print(f"{state} {span.text!r} at {span.start}..{span.end}, score {span.score:.2f}")

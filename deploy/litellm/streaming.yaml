@@ -1,4 +1,4 @@
-# The class in spanwatch_guardrail.py, which must lie beside this file. SPANWATCH_ADDRESS is
+# The guardrail class, from the package spanwatch-client[litellm]. SPANWATCH_ADDRESS is
 # spanwatch's gRPC listener. A request picks a guardrail by name; default_on: true applies one to all.
 model_list:
   - model_name: gpt
@@ -9,19 +9,19 @@ model_list:
 guardrails:
   - guardrail_name: observe
     litellm_params:
-      guardrail: spanwatch_guardrail.Spanwatch
+      guardrail: spanwatch.litellm.Spanwatch
       # With pre_call, the prompt is encoded while the LLM thinks.
       mode: [pre_call, post_call]
       api_base: os.environ/SPANWATCH_ADDRESS
   - guardrail_name: annotate
     litellm_params:
-      guardrail: spanwatch_guardrail.Spanwatch
+      guardrail: spanwatch.litellm.Spanwatch
       mode: [pre_call, post_call]
       api_base: os.environ/SPANWATCH_ADDRESS
       route: annotate
   - guardrail_name: enforce
     litellm_params:
-      guardrail: spanwatch_guardrail.Spanwatch
+      guardrail: spanwatch.litellm.Spanwatch
       mode: [pre_call, post_call]
       api_base: os.environ/SPANWATCH_ADDRESS
       route: enforce

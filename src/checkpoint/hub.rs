@@ -1,15 +1,18 @@
 //! Files from the Hugging Face Hub, through its usual cache.
 
+mod cache;
 mod download;
 mod environment;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fmt};
+use std::{fmt, panic, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use download::{Freshness, Silence, download};
+use cache::{Cache, Entry};
+use download::Lookup;
 
 static STAYS_OFFLINE: AtomicBool = AtomicBool::new(false);
 
@@ -63,27 +66,49 @@ impl Repository {
     /// The file's path in the cache, or `None` if the repository has no such file (offline: if
     /// the cache has none). A cached file of a pinned commit needs no network.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
-        download(self, file, Freshness::Checked).with_context(|| self.failure(file))
+        ensure!(Path::new(file).file_name() == Some(file.as_ref()), "{file:?} is not a file's name");
+        let cache = Cache::of(self);
+        let cached = cache.find(&self.revision, file);
+        if is_offline() || (cached.is_some() && is_commit(&self.revision)) {
+            return Ok(cached.and_then(Entry::into_path));
+        }
+        // The caller may be on a runtime's thread, where a blocking client cannot start.
+        let downloaded = thread::scope(|scope| scope.spawn(|| self.download(&cache, file)).join());
+        match (downloaded.unwrap_or_else(|panic| panic::resume_unwind(panic)), cached) {
+            (Err(error), Some(entry)) if download::is_transient(&error) => {
+                tracing::warn!("using the cached {file} of {self}: {error:#}");
+                Ok(entry.into_path())
+            }
+            (result, _) => result.with_context(|| {
+                format!("{self} is no folder, and fetching its {file} from the Hugging Face Hub failed")
+            }),
+        }
     }
 
     /// The commit that the revision stands for now, found through a small `file`. `None` if there
     /// is no such file.
     pub fn commit_of(&self, file: &str) -> Result<Option<String>> {
-        if self.revision.len() == 40 && self.revision.chars().all(|c| c.is_ascii_hexdigit()) {
+        if is_commit(&self.revision) {
             return Ok(Some(self.revision.clone()));
         }
-        // For a file that has not changed, hf-hub gives the commit that it saw last, so the branch
-        // would never seem to move. Only an unforced download can fall back on the cache.
-        let path = match download(self, file, Freshness::Forced) {
-            Err(error) if !error.is::<Silence>() => self.fetch(file),
-            result => result.with_context(|| self.failure(file)),
-        }?;
         // The cache keeps each commit's files in a folder of that name.
-        Ok(path.and_then(|path| Some(path.parent()?.file_name()?.to_str()?.into())))
+        Ok(self.fetch(file)?.and_then(|path| Some(path.parent()?.file_name()?.to_str()?.into())))
     }
 
-    fn failure(&self, file: &str) -> String {
-        format!("{self} is no folder, and fetching its {file} from the Hugging Face Hub failed")
+    fn download(&self, cache: &Cache, file: &str) -> Result<Option<PathBuf>> {
+        let metadata = match download::look_up(self, file)? {
+            Lookup::Present(metadata) => metadata,
+            Lookup::Absent { commit } => {
+                if let Some(commit) = commit {
+                    cache.note_absent(&commit, file);
+                }
+                return Ok(None);
+            }
+        };
+        let complete = |content: &File| download::complete(self, file, &metadata, content);
+        let path = cache.store(&metadata.commit, file, &metadata.etag, complete)?;
+        cache.note_commit(&self.revision, &metadata.commit)?;
+        Ok(Some(path))
     }
 }
 
@@ -93,14 +118,15 @@ impl fmt::Display for Repository {
     }
 }
 
-/// hf-hub reads Hugging Face's other variables, but not this one. From now on, this process reads
-/// only the cache, as with `HF_HUB_OFFLINE`.
+/// From now on, this process reads only the cache, as with `HF_HUB_OFFLINE`.
 pub fn stay_offline() {
     STAYS_OFFLINE.store(true, Ordering::Relaxed);
 }
 
 pub fn is_offline() -> bool {
-    STAYS_OFFLINE.load(Ordering::Relaxed)
-        || env::var("HF_HUB_OFFLINE")
-            .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+    STAYS_OFFLINE.load(Ordering::Relaxed) || environment::is_true("HF_HUB_OFFLINE")
+}
+
+fn is_commit(revision: &str) -> bool {
+    revision.len() == 40 && revision.chars().all(|c| c.is_ascii_hexdigit())
 }

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from gateways import litellm, spanwatch
+from installation import build_wheels
 from playwright.sync_api import expect, sync_playwright
 from upstream import scripted_upstream
 
@@ -78,6 +79,13 @@ def streaming(server, upstream):
     """LiteLLM with the guardrail class."""
     with litellm("streaming", upstream.port, server) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def wheels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    build_wheels(folder)
+    return folder
 
 
 @pytest.fixture(scope="module")

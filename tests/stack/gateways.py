@@ -99,6 +99,7 @@ def litellm(name, upstream_port, server, config=None):
     port, upstream = free_port(), f"http://127.0.0.1:{upstream_port}"
     environment = {
         "PATH": os.environ["PATH"],
+        "PYTHONPATH": str(ROOT / "python"),
         "SPANWATCH_URL": server.url,
         "SPANWATCH_ADDRESS": f"127.0.0.1:{server.grpc_port}",
         "OPENAI_BASE_URL": f"{upstream}/v1",

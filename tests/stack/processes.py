@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BINARY = Path(os.environ.get("TEST_BINARY", ROOT / "target/debug/spanwatch"))
+LIBTORCH = Path(os.environ.get("LIBTORCH", ROOT / ".deps/libtorch/torch"))
 TINY_MODELS = ROOT / "tests/fixtures/tiny"
 
 
@@ -61,6 +62,15 @@ def status(url, context=None):
         return error.code
     except OSError:
         return None
+
+
+def certificate(folder):
+    """Writes a self-signed one for 127.0.0.1, and returns it with its key."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*new, *more, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    return cert, key
 
 
 def tiny_incremental_model(parent, **manifest):

@@ -3,10 +3,10 @@
 import json
 import re
 import shutil
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 import yaml
 from cluster import CHART, Json, Refused, helm
 from processes import ROOT

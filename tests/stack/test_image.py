@@ -15,10 +15,9 @@ import pytest
 import yaml
 from container import PREFIX
 from mock_hub import running_hub
-from processes import BINARY, ROOT, free_port, running, status
+from processes import BINARY, LIBTORCH, ROOT, free_port, running, status
 
 DEPLOY = ROOT / "deploy"
-LIBTORCH = Path(os.environ.get("LIBTORCH", ROOT / ".deps/libtorch/torch"))
 
 
 def run(*command, **options):
@@ -180,11 +179,12 @@ def test_compose_connects_its_services(services):
     assert dashboard.samefile(DEPLOY / "grafana/dashboard.json")
 
 
-def test_the_workflow_passes_actionlint_and_calls_the_same_script_as_everyone():
-    path = ROOT / ".github/workflows/ci.yaml"
+@pytest.mark.parametrize(("name", "command"), [("ci", ".ci/run"), ("release", "make release")])
+def test_a_workflow_passes_actionlint_and_calls_the_same_script_as_everyone(name, command):
+    path = ROOT / f".github/workflows/{name}.yaml"
     assert output("actionlint", path) == ""
     jobs = yaml.safe_load(path.read_text())["jobs"]
     steps = [step for job in jobs.values() for step in job["steps"]]
-    assert ".ci/run" in [step.get("run") for step in steps]
+    assert any(command in step.get("run", "") for step in steps)
     # A tag can be moved to other code.
     assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)

@@ -1,7 +1,6 @@
 """Both ways into LiteLLM, through a real proxy."""
 
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -9,7 +8,7 @@ import pytest
 import yaml
 from chats import APIS, CLEAN, FLAWED, GOOD, SOURCE, ask, check, chunks, request
 from gateways import HTTP, litellm, spanwatch
-from processes import ROOT, tiny_incremental_model
+from processes import ROOT, certificate, tiny_incremental_model
 from upstream import PATHS, REASONING
 
 RESPONSES = "gateway_responses_total"
@@ -136,15 +135,16 @@ def test_the_prompt_is_encoded_while_the_llm_thinks(server, upstream, way, reque
 
 
 def test_the_class_speaks_tls_with_a_token_and_fails_closed(upstream, tmp_path):
-    key, cert, token = (tmp_path / name for name in ["key.pem", "cert.pem", "token"])
-    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    subprocess.run([*new, *more, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    (cert, key), token = certificate(tmp_path), tmp_path / "token"
     token.write_text("a-token-for-the-guardrail")
     settings = f'tls_cert = "{cert}"\ntls_key = "{key}"\ntoken_file = "{token}"'
+    settings += f'\nclient_ca = "{cert}"'
     config = yaml.safe_load((ROOT / "deploy/litellm/streaming.yaml").read_text())
     for guardrail in config["guardrails"]:
         guardrail["litellm_params"] |= {"tls_ca": str(cert), "fail_closed": True}
+        guardrail["litellm_params"] |= {"tls_cert": str(cert), "tls_key": str(key)}
+        # The class's other name, through a file beside the configuration.
+        guardrail["litellm_params"]["guardrail"] = "spanwatch_guardrail.Spanwatch"
     config["guardrails"][1]["litellm_params"]["api_key"] = token.read_text()
     (tmp_path / "config.yaml").write_text(yaml.dump(config))
     shutil.copy(ROOT / "deploy/litellm/spanwatch_guardrail.py", tmp_path)

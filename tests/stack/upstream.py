@@ -158,8 +158,8 @@ async def echo(request):
 
 
 class Upstream:
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, port):
+        self.port = port
         self.url = f"http://127.0.0.1:{self.port}"
         self.script = None
 
@@ -207,8 +207,8 @@ class Upstream:
 
 
 @contextmanager
-def scripted_upstream():
-    upstream, loop = Upstream(), asyncio.new_event_loop()
+def scripted_upstream(port=None):
+    upstream, loop = Upstream(port or free_port()), asyncio.new_event_loop()
     app = web.Application(client_max_size=64 << 20)
     app.router.add_route("*", "/{path:.*}", upstream.answer)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)

@@ -3,12 +3,13 @@
 mod processor;
 mod wire;
 
+#[allow(clippy::enum_variant_names, reason = "the names are Envoy's")]
+mod proto {
+    tonic::include_proto!("envoy.service.ext_proc.v3");
+}
+
 use std::sync::Arc;
 
-use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::{
-    ExternalProcessor, ExternalProcessorServer,
-};
-use envoy_types::pb::envoy::service::ext_proc::v3::{ProcessingRequest, ProcessingResponse};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -17,6 +18,8 @@ use super::{Gateway, ROUTE_KEY};
 use crate::Settings;
 use crate::api::Caller;
 use processor::{Metadata, process};
+use proto::external_processor_server::{ExternalProcessor, ExternalProcessorServer};
+use proto::{ProcessingRequest, ProcessingResponse};
 
 const QUEUED_REPLIES: usize = 16;
 /// Envoy picks the size of a body's pieces, and one that is refused would cut the body.

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use envoy_types::pb::envoy::service::ext_proc::v3::processing_request::Request;
-use envoy_types::pb::envoy::service::ext_proc::v3::{HttpBody, HttpHeaders, ProcessingRequest};
 use tonic::{Status, Streaming};
 
+use super::proto::processing_request::Request;
+use super::proto::{HttpBody, HttpHeaders, ProcessingRequest};
 use super::wire::{Replies, Side, Wire, header};
 use crate::api::gateway::exchange::{Exchange, is_compressed};
 use crate::api::gateway::{Gateway, misconfigured};
@@ -129,7 +129,7 @@ impl Processor {
         }
     }
 
-    async fn request_piece(&mut self, HttpBody { body, end_of_stream, .. }: HttpBody) {
+    async fn request_piece(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
         // Some versions of Envoy send the last piece of a long request twice.
         if self.request_has_ended && self.wire.is_duplex(Side::Request) {
             return;
@@ -153,7 +153,7 @@ impl Processor {
         self.wire.headers(Side::Response, outdated).await;
     }
 
-    async fn response_piece(&mut self, HttpBody { body, end_of_stream, .. }: HttpBody) {
+    async fn response_piece(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
         // The response has not begun only if Envoy is configured not to send its headers.
         self.exchange.pass(Gap::Config);
         self.has_response_body = true;

@@ -1,16 +1,14 @@
 //! Reads Envoy's headers, and writes the replies that its processing modes ask for.
 
-use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::processing_mode::BodySendMode;
-use envoy_types::pb::envoy::service::ext_proc::v3::body_mutation::Mutation;
-use envoy_types::pb::envoy::service::ext_proc::v3::processing_response::{
-    Response, ServerWindowUpdate,
-};
-use envoy_types::pb::envoy::service::ext_proc::v3::{
-    BodyMutation, BodyResponse, CommonResponse, HeaderMutation, HeadersResponse, HttpHeaders,
-    ProcessingRequest, ProcessingResponse, StreamedBodyResponse, TrailersResponse,
-};
 use tokio::sync::mpsc;
 use tonic::Status;
+
+use super::proto::body_mutation::Mutation;
+use super::proto::processing_response::{Response, ServerWindowUpdate};
+use super::proto::{
+    BodyMutation, BodyResponse, BodySendMode, CommonResponse, HeaderMutation, HeadersResponse,
+    HttpHeaders, ProcessingRequest, ProcessingResponse, StreamedBodyResponse, TrailersResponse,
+};
 
 /// The largest piece of a body that Envoy's documentation recommends.
 const MAX_PIECE_BYTES: usize = 64 << 10;
@@ -78,7 +76,6 @@ impl Wire {
     pub async fn headers(&self, side: Side, removed: &[&str]) {
         let header_mutation = (!removed.is_empty()).then(|| HeaderMutation {
             remove_headers: removed.iter().map(|&name| name.into()).collect(),
-            ..HeaderMutation::default()
         });
         let response = Some(CommonResponse { header_mutation, ..CommonResponse::default() });
         self.send(match side {
@@ -96,7 +93,7 @@ impl Wire {
         loop {
             let (piece, rest) = bytes.split_at(bytes.len().min(MAX_PIECE_BYTES));
             let (body, end_of_stream) = (piece.to_vec(), is_last && rest.is_empty());
-            let piece = StreamedBodyResponse { body, end_of_stream, ..Default::default() };
+            let piece = StreamedBodyResponse { body, end_of_stream };
             self.send_body(side, Some(Mutation::StreamedResponse(piece))).await;
             if rest.is_empty() {
                 return;

@@ -1,0 +1,1 @@
+"""The `spanwatch` program, and what starts it with this environment's libtorch."""

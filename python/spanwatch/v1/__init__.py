@@ -1,0 +1,1 @@
+"""The gRPC messages and stubs, which `make python-stubs` generates from proto/."""
