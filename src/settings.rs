@@ -41,7 +41,7 @@ pub(crate) const DEFAULT_ADMIN_ADDRESS: &str = "127.0.0.1:50052";
 /// Room in a message beyond its limits, so that most long input is refused by their names.
 const MESSAGE_SLACK_BYTES: usize = 4 << 20;
 
-/// Which models to run, where, and within which limits. `docs/settings.md` lists the keys.
+/// Which models to run, where, and within which limits. `docs/reference.md` lists the keys.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {

@@ -14,7 +14,7 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
-# The server's settings file: any key of docs/settings.md.
+# The server's settings file. docs/reference.md lists its keys.
 # Running pods follow a change to the models, the shadow, the routes, default_policy or a capture rate.
 # A change to any other key replaces the pods. Unless they are set here, the chart chooses:
 #   listen                  0.0.0.0:50051 in a pool, unix:/run/spanwatch/grpc.sock in a sidecar
@@ -32,7 +32,7 @@ settings: {}
   #   - name: general
   #     source: multilingual-chat
 
-# For the default model and cache_mib on a CPU. docs/kubernetes.md derives them.
+# For the default model and cache_mib on a CPU. docs/production.md derives them.
 # There is no CPU limit, since throttling would stall every stream in a forward pass.
 resources:
   requests:

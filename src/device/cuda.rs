@@ -103,7 +103,7 @@ fn load_libtorch() -> Result<()> {
     // libtorch now points into it, so it must never be unloaded.
     mem::forget(
         library
-            .context("libtorch's CUDA libraries are not installed; run `make install CUDA=1`")?,
+            .context("libtorch's CUDA libraries are not installed; use PyPI's torch, or `make install CUDA=1`")?,
     );
     shim::configure_cuda();
     Ok(())

@@ -87,7 +87,8 @@ fn the_variables_that_kubernetes_sets_for_a_service_are_not_settings() {
 fn the_docs_list_every_key() {
     let error = spanwatch::Settings::from_toml("unknown = 1").unwrap_err().to_string();
     let keys: Vec<_> = error.split('`').skip(3).step_by(2).collect();
-    let rows = include_str!("../../docs/settings.md").lines();
+    let mut sections = include_str!("../../docs/reference.md").split("\n## ");
+    let rows = sections.find(|section| section.starts_with("Settings")).unwrap().lines();
     let documented: Vec<_> =
         rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
     assert_eq!(keys, documented);

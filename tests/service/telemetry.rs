@@ -117,7 +117,9 @@ async fn the_docs_list_exactly_the_metrics_that_are_exported() {
         let lines = text.lines().filter_map(|line| line.strip_prefix(prefix));
         lines.map(|rest| rest.split(end).next().unwrap().to_owned()).collect()
     };
-    let documented = after(include_str!("../../docs/metrics.md"), "| `spanwatch_", '`');
+    let mut sections = include_str!("../../docs/reference.md").split("\n## ");
+    let metrics = sections.find(|section| section.starts_with("Metrics")).unwrap();
+    let documented = after(metrics, "| `spanwatch_", '`');
     assert_eq!(after(&page, "# TYPE spanwatch_", ' '), documented);
     assert_eq!(after(&page, "# HELP spanwatch_", ' '), documented);
 }

@@ -28,9 +28,9 @@ def script(page):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("README.md", ['"text":"1947"', "1947 contradicted"]),
-        ("docs/try-it.md", ['"text":"1947"', "[[1947]]", "1947 contradicted", "22 [withheld]"]),
-        ("docs/gateways.md", ["The café has 40 seats. content_filter", *["\ncontent_filter"] * 2]),
+        ("README.md", ["[[1947]]", "1947 contradicted"]),
+        ("docs/try-it.md", ['"text":"1947"', "[[1947]]", "1947 contradicted", ". [withheld]"]),
+        ("docs/gateways.md", [*["The café has 40 seats. content_filter"] * 3, "'text': '1950'"]),
     ],
 )
 def test_a_page_can_be_followed_from_the_wheel(page, expected, wheels, tmp_path):

@@ -245,7 +245,7 @@ def test_an_alert_is_seen_to_fire_and_to_stay_quiet_and_says_what_to_do(alert):
 
 
 def test_the_docs_list_each_alert_with_its_severity_and_wait():
-    docs = (ROOT / "docs/monitoring.md").read_text()
+    docs = (ROOT / "docs/production.md").read_text()
     listed = re.findall(r"^\| `(Spanwatch\w+)` \| (\w+) \| (\w*) ?\|", docs, re.MULTILINE)
     assert listed == [
         (name, rule["labels"]["severity"], rule.get("for", "")) for name, rule in RULES.items()

@@ -1,5 +1,5 @@
 //! Chats whose answers have slots, and the rows that are drawn from them.
-//! `docs/training-data.md` has the format.
+//! `docs/training.md` has the format.
 
 use std::iter::repeat_with;
 use std::path::Path;
