@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from . import _wire
 from ._events import text_of
-from ._types import Error, Options, Piece
+from ._sentences import sentences
+from ._types import Error, Options, Piece, Span
 from .v1 import verifier_pb2 as pb
 
 
@@ -25,21 +26,19 @@ class Answer:
     def pieces(self, report: pb.Report) -> Iterator[Piece]:
         # The last report repeats what has settled before.
         new = (span for span in report.spans if span.start_byte >= self._settled_bytes)
-        spans = tuple(map(_wire.span, new))
-        self._settled_bytes = report.settled_bytes
-        is_held = self._holds_back and not report.done
-        start = self._released_characters
-        text = self._release(report.settled_bytes if is_held else report.received_bytes)
-        # Otherwise even an empty piece is news: provisional spans have gone.
-        if text or spans or not self._holds_back:
-            yield Piece(
-                text=text,
-                start=start,
-                spans=spans,
-                should_block=any(it.settled and it.score > report.block_threshold for it in spans),
-                coverage=_wire.coverage(report),
-                reason=report.reason,
-            )
+        spans = deque(map(_wire.span, new))
+        self._settled_bytes, start = report.settled_bytes, self._released_characters
+        if not self._holds_back:
+            yield piece(self._release(report.received_bytes), start, tuple(spans), report)
+            return
+        # A pair model may end with text that it has left out, and that never settles.
+        text = self._release(report.received_bytes if report.done else report.settled_bytes)
+        for sentence in sentences(text):
+            own = []
+            while spans and spans[0].start < start + len(sentence):
+                own.append(spans.popleft())
+            yield piece(sentence, start, tuple(own), report)
+            start += len(sentence)
 
     def unchecked_rest(self, error: Error) -> Piece:
         return Piece(
@@ -62,3 +61,14 @@ class Answer:
         self._released_bytes += len(released)
         self._released_characters += len(text)
         return text
+
+
+def piece(text: str, start: int, spans: tuple[Span, ...], report: pb.Report) -> Piece:
+    return Piece(
+        text=text,
+        start=start,
+        spans=spans,
+        should_block=any(span.settled and span.score > report.block_threshold for span in spans),
+        coverage=_wire.coverage(report),
+        reason=report.reason,
+    )

@@ -52,7 +52,7 @@ class Client:
     def sentences(
         self, stream: Iterable[object], *, fail_closed: bool = True, **options: Unpack[Options]
     ) -> Generator[Piece, None, None]:
-        """Yields an LLM's answer as its sentences settle, one or more at a time.
+        """Yields each sentence of an LLM's answer once it has settled.
 
         `stream` yields strings, or the events of OpenAI's or Anthropic's client. If it fails, its
         text so far is checked and yielded, and then its exception is raised. If the server fails,

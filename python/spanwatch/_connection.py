@@ -8,7 +8,7 @@ import grpc
 File = str | os.PathLike[str]
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
-OPTIONS = [
+OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -26,6 +26,9 @@ class Connection:
             raise ValueError("a client certificate and its key must be given together")
         scheme, _, rest = address.rpartition("://")
         self.target = address if scheme == "unix" else rest.rstrip("/")
+        # gRPC would send a socket's path as the authority, which is no valid host.
+        is_socket = self.target.startswith("unix:")
+        self.options = [*OPTIONS, ("grpc.default_authority", "localhost")] if is_socket else OPTIONS
         files = (Path(path).read_bytes() if path else None for path in (ca, key, cert))
         has_tls = scheme == "https" or ca or cert
         self.credentials = grpc.ssl_channel_credentials(*files) if has_tls else None
@@ -35,10 +38,10 @@ class Connection:
 
     def channel(self) -> grpc.Channel:
         if self.credentials:
-            return grpc.secure_channel(self.target, self.credentials, OPTIONS)
-        return grpc.insecure_channel(self.target, OPTIONS)
+            return grpc.secure_channel(self.target, self.credentials, self.options)
+        return grpc.insecure_channel(self.target, self.options)
 
     def async_channel(self) -> grpc.aio.Channel:
         if self.credentials:
-            return grpc.aio.secure_channel(self.target, self.credentials, OPTIONS)
-        return grpc.aio.insecure_channel(self.target, OPTIONS)
+            return grpc.aio.secure_channel(self.target, self.credentials, self.options)
+        return grpc.aio.insecure_channel(self.target, self.options)

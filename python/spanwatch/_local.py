@@ -10,8 +10,7 @@ import time
 import weakref
 from pathlib import Path
 
-import grpc
-
+from . import _wire
 from ._client import Client
 from ._connection import File
 from ._types import Error
@@ -65,8 +64,11 @@ class LocalClient(Client):
 
     def _is_ready(self) -> bool:
         try:
-            return bool(self._channel.unary_unary(HEALTH_CHECK)(b"") == SERVING)
-        except grpc.RpcError:
+            with _wire.errors():
+                return bool(self._channel.unary_unary(HEALTH_CHECK)(b"") == SERVING)
+        except Error as error:
+            if error.code != "UNAVAILABLE":
+                raise
             return False
 
 

@@ -66,7 +66,10 @@ impl Repository {
     /// The file's path in the cache, or `None` if the repository has no such file (offline: if
     /// the cache has none). A cached file of a pinned commit needs no network.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
-        ensure!(Path::new(file).file_name() == Some(file.as_ref()), "{file:?} is not a file's name");
+        ensure!(
+            Path::new(file).file_name() == Some(file.as_ref()),
+            "{file:?} is not a file's name"
+        );
         let cache = Cache::of(self);
         let cached = cache.find(&self.revision, file);
         if is_offline() || (cached.is_some() && is_commit(&self.revision)) {
@@ -80,7 +83,9 @@ impl Repository {
                 Ok(entry.into_path())
             }
             (result, _) => result.with_context(|| {
-                format!("{self} is no folder, and fetching its {file} from the Hugging Face Hub failed")
+                format!(
+                    "{self} is no folder, and fetching its {file} from the Hugging Face Hub failed"
+                )
             }),
         }
     }

@@ -101,10 +101,9 @@ fn load_libtorch() -> Result<()> {
     // global because the shim looks up those of CUDA graphs.
     let library = unsafe { Library::open(Some("libtorch_cuda.so"), RTLD_LAZY | RTLD_GLOBAL) };
     // libtorch now points into it, so it must never be unloaded.
-    mem::forget(
-        library
-            .context("libtorch's CUDA libraries are not installed; use PyPI's torch, or `make install CUDA=1`")?,
-    );
+    mem::forget(library.context(
+        "libtorch's CUDA libraries are not installed; use PyPI's torch, or `make install CUDA=1`",
+    )?);
     shim::configure_cuda();
     Ok(())
 }

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from queue import SimpleQueue
 
 import anthropic
 import openai
@@ -17,6 +18,9 @@ from chats import APIS, FLAWED, GOOD, LAST, QUESTION, SOURCE, WRONG, chunks, req
 from gateways import HTTP, spanwatch
 from processes import BINARY, ROOT, certificate, free_port, tiny_incremental_model
 from spanwatch import AsyncClient, Client, Error, local
+from spanwatch._connection import Connection
+from spanwatch.v1.verifier_pb2 import VerifyRequest
+from spanwatch.v1.verifier_pb2_grpc import VerifierStub
 
 EVIDENCE = {"prompt": QUESTION, "context": SOURCE}
 each_form = pytest.mark.parametrize("form", [Client, AsyncClient])
@@ -95,8 +99,8 @@ def test_each_providers_stream_gives_its_answer_alone(client, upstream, api, hel
     body = request(api)
     with calls.stream(**body) if helper else calls.create(**body, stream=True) as events:
         pieces = list(client.sentences(events, **EVIDENCE))
-    assert text(pieces) == FLAWED
-    assert [span.text for span in settled(pieces)] == ["1950"]
+    flagged = [(piece.text, [span.text for span in piece.spans]) for piece in pieces]
+    assert flagged == [(GOOD, []), (WRONG, ["1950"]), (LAST, [])]
 
 
 @each_form
@@ -132,6 +136,23 @@ def test_any_chunking_gives_all_text_and_each_span_of_check_once(form, method, t
             assert [(it.start, it.end) for it in settled(pieces)] == [
                 (it.start, it.end) for it in whole
             ]
+
+
+def test_sentences_are_cut_where_the_server_settles(tiny):
+    rng = random.Random(0)
+    words = [*"a .!?…؟।۔\"')]”’»*。！？\t\r\n", "bridge", "bridge ", "ë" * 90, "word " * 40]
+    with local(model=tiny) as client, Connection(client.address, *[None] * 4).channel() as channel:
+        for _ in range(20):
+            answer, outbox, cuts = "".join(rng.choices(words, k=40)), SimpleQueue(), {0}
+            outbox.put(VerifyRequest(start={"context": ["A."], "settled_only": True}))
+            call = VerifierStub(channel).Verify(iter(outbox.get, None))
+            for end, character in enumerate(answer, 1):
+                outbox.put(VerifyRequest(chunk=character))
+                sent = len(answer[:end].encode())
+                report = next(it.report for it in call if it.report.received_bytes == sent)
+                cuts.add(len(answer.encode()[: report.settled_bytes].decode()))
+            outbox.put(None)
+            assert [it.start for it in client.sentences([answer], context="A.")] == sorted(cuts)
 
 
 @each_form
@@ -197,7 +218,7 @@ def test_an_event_that_cannot_be_read_never_passes_for_empty(client, event, caus
 def test_a_bad_option_is_named(client):
     with pytest.raises(TypeError, match="unknown options: contexts"):
         client.check("A.", contexts=["A."])
-    with pytest.raises(Error, match="NOT_FOUND: .*absent"):
+    with pytest.raises(Error, match="NOT_FOUND: unknown model"):
         client.check("A.", model="absent")
 
 

@@ -55,6 +55,7 @@ def test_a_page_can_be_followed_from_the_wheel(page, expected, wheels, tmp_path)
             "OPENAI_BASE_URL": "http://127.0.0.1:8000/v1",
             "OPENAI_API_KEY": "test",
             "ANTHROPIC_API_KEY": "test",
+            "LITELLM_MASTER_KEY": "sk-test",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         },
         capture_output=True,
@@ -94,6 +95,7 @@ def test_the_reference_names_each_flag_under_its_command():
     """The tests of the service do the same for settings and metrics."""
     parts = re.split(r"(?m)^#+ (.*)", (ROOT / "docs/reference.md").read_text())
     sections = dict(zip(parts[1::2], parts[2::2], strict=True))
+    sections["proxy"] += sections["serve"]
     found = set(flags())
     assert (("data",), "--held-out") in found
     for (command,), flag in found:

@@ -28,7 +28,7 @@ def requirements(wheels, name):
 
 
 def test_they_differ_only_by_the_torch_that_the_binary_is_built_against(wheels):
-    (torch,) = re.findall(r"TORCH := (.*)", (ROOT / "Makefile").read_text())
+    (torch,) = re.findall(r"\nTORCH := (.*)", (ROOT / "Makefile").read_text())
     assert requirements(wheels, "spanwatch") ^ requirements(wheels, "spanwatch_client") == {torch}
 
 

@@ -24,7 +24,9 @@ const MAX_REDIRECTS: usize = 10;
 pub enum Lookup {
     Present(Metadata),
     /// A mirror may not name the commit.
-    Absent { commit: Option<String> },
+    Absent {
+        commit: Option<String>,
+    },
 }
 
 pub struct Metadata {
@@ -38,7 +40,9 @@ pub struct Metadata {
 pub fn look_up(repository: &Repository, file: &str) -> Result<Lookup> {
     // The metadata is on the redirect to the CDN, so only redirects within the Hub are followed.
     let within_the_hub = Policy::custom(|attempt| match attempt.previous() {
-        [first, rest @ ..] if first.origin() == attempt.url().origin() && rest.len() < MAX_REDIRECTS => {
+        [first, rest @ ..]
+            if first.origin() == attempt.url().origin() && rest.len() < MAX_REDIRECTS =>
+        {
             attempt.follow()
         }
         _ => attempt.stop(),
@@ -158,7 +162,8 @@ impl Remote {
         timeout_variable: &'static str,
         redirects: Policy,
     ) -> Result<Self> {
-        let (mut url, timeout) = (environment::endpoint()?, environment::timeout(timeout_variable)?);
+        let (mut url, timeout) =
+            (environment::endpoint()?, environment::timeout(timeout_variable)?);
         url.path_segments_mut()
             .expect("an http URL has a path")
             .pop_if_empty()
