@@ -27,7 +27,7 @@ jobs:
       - name: Check that the tag is the crate's version
         run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
 
-      - run: apt-get update && apt-get install --yes buildah crun gh podman python3-pip python3-venv
+      - run: apt-get update && apt-get install --yes buildah gh podman python3-pip python3-venv runc
 
       - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:

@@ -55,7 +55,9 @@ def test_the_tarball(tmp_path):
 
 
 def test_the_image_with_no_network_and_a_read_only_root():
-    limits = "--rm", "--read-only", "--network=none", "--cap-drop=all"
+    limits = ["--rm", "--read-only", "--network=none", "--cap-drop=all"]
+    # Podman's defaults may be more than a container that it runs in is allowed.
+    limits += ["--ulimit=nofile=1024", "--ulimit=nproc=1024"]
     assert_flags_the_year("podman", "run", *limits, f"oci-archive:{only('*.oci.tar')}")
 
 
