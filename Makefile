@@ -23,8 +23,10 @@ demo: setup
 test: setup
 	cargo test --locked
 
+# Two files run at once, so a model's idle threads must not spin.
 test-stack: setup $(STACK_SET)
-	TEST_BINARY=$(abspath $(TARGET_DIR))/debug/spanwatch "$(PYTHON_DIR)/bin/python" -m pytest tests/stack
+	OMP_WAIT_POLICY=passive TEST_BINARY=$(abspath $(TARGET_DIR))/debug/spanwatch \
+		"$(PYTHON_DIR)/bin/python" -m pytest --numprocesses 2 --dist loadfile tests/stack
 
 fuzz: $(LIBTORCH_SET)
 	fuzz/run

@@ -31,7 +31,8 @@ class Environment:
             _, program = Path(sys.executable).with_name(name).read_text().split("\n", 1)
             (self.folder / "bin" / name).write_text(f"#!{self.folder}/bin/python\n{program}")
             (self.folder / "bin" / name).chmod(0o755)
-        inherited = {key: value for key, value in os.environ.items() if key.startswith("HF_")}
+        prefixes = "HF_", "OMP_", "XDG_"
+        inherited = {key: value for key, value in os.environ.items() if key.startswith(prefixes)}
         self.variables = inherited | {
             "HOME": str(Path.home()),
             "PATH": str(self.folder / "bin"),
