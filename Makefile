@@ -72,6 +72,8 @@ uninstall:
 wheel: binary
 	WHEEL_BINARY="$(BINARY)" $(PYTHON) -m pip wheel --disable-pip-version-check --no-deps --wheel-dir dist . ./python
 
+# A release is built once, so it can wait for Cargo's usual link-time optimisation within each crate.
+release: export CARGO_PROFILE_RELEASE_LTO = false
 release: wheel
 	CUDA=$(CUDA) deploy/release.sh "$(BINARY)" "$(LIBTORCH)" dist
 
